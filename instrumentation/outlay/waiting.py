@@ -1,0 +1,84 @@
+"""Lets logic be written once, as a coroutine, for blocking and for async callers.
+
+Such a coroutine takes a `Mode` and awaits only through it. Async callers await it with `ASYNC`;
+blocking callers pass `BLOCKING`, which never suspends, and drive it with `run_blocking`.
+"""
+
+import time
+from collections.abc import Callable, Coroutine
+from concurrent.futures import Future, wait
+from typing import Any, Protocol, TypeVar
+
+T = TypeVar("T")
+
+
+class Mode(Protocol):
+    blocking: bool
+
+    async def call(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        """Call a function that is plain for blocking callers and a coroutine for async ones."""
+
+    async def sleep(self, seconds: float) -> None: ...
+
+    async def wait(self, future: Future[Any], seconds: float) -> None:
+        """Return when the future is done or the time is up."""
+
+
+class _Blocking:
+    blocking = True
+
+    async def call(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        return function(*args, **kwargs)
+
+    async def sleep(self, seconds: float) -> None:
+        time.sleep(seconds)
+
+    async def wait(self, future: Future[Any], seconds: float) -> None:
+        wait([future], seconds)
+
+
+class _Async:
+    blocking = False
+
+    async def call(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        return await function(*args, **kwargs)
+
+    async def sleep(self, seconds: float) -> None:
+        import asyncio
+
+        if _in_asyncio():
+            await asyncio.sleep(seconds)
+        else:
+            import anyio
+
+            await anyio.sleep(seconds)
+
+    async def wait(self, future: Future[Any], seconds: float) -> None:
+        import asyncio
+
+        if _in_asyncio():
+            await asyncio.wait([asyncio.wrap_future(future)], timeout=seconds)
+        else:
+            import anyio.to_thread
+
+            await anyio.to_thread.run_sync(wait, [future], seconds, abandon_on_cancel=True)
+
+
+def _in_asyncio() -> bool:
+    """False under Trio, which the SDKs reach through their own dependency, anyio."""
+    import asyncio
+
+    return asyncio._get_running_loop() is not None
+
+
+BLOCKING: Mode = _Blocking()
+ASYNC: Mode = _Async()
+
+
+def run_blocking(coroutine: Coroutine[Any, Any, T]) -> T:
+    try:
+        coroutine.send(None)
+    except StopIteration as finished:
+        return finished.value  # type: ignore[no-any-return]
+    coroutine.close()
+    raise AssertionError("a coroutine suspended in blocking mode")

@@ -1,0 +1,1 @@
+"""The Outlay sidecar: policy, pricing, the ledger, their API and the command line."""

@@ -1,0 +1,243 @@
+"""What agents send to `/v1` and what they get back."""
+
+from typing import Annotated, Literal
+
+from msgspec import Meta, Raw, Struct
+
+from outlay.protocol import (
+    LARGEST_AMOUNT,
+    MAX_ATTRIBUTES,
+    MAX_DEPTH,
+    MAX_ID_LENGTH,
+    MAX_REASON_LENGTH,
+    Effect,
+    Rules,
+    ScopeKind,
+    ToolBudget,
+)
+from outlay_sidecar.billing import Count, Demand, Label, Usage
+
+Id = Annotated[str, Meta(min_length=1, max_length=MAX_ID_LENGTH)]
+Amount = Annotated[int, Meta(ge=0, le=LARGEST_AMOUNT)]
+Reason = Annotated[str, Meta(max_length=MAX_REASON_LENGTH)]
+Attributes = Annotated[dict[Id, Label], Meta(max_length=MAX_ATTRIBUTES)]
+LimitName = Literal[
+    "max_model_requests",
+    "max_turns",
+    "max_input_tokens",
+    "max_output_tokens",
+    "max_cost_nanos",
+    "max_writes",
+    "max_destructive",
+    "max_wall_ms",
+]
+Limits = dict[LimitName, Amount]
+Status = Literal["running", "ok", "failed", "budget_exhausted", "awaiting_approval"]
+
+
+class Body(Struct, forbid_unknown_fields=True, omit_defaults=True, kw_only=True, gc=False):
+    pass
+
+
+class Scope(Body):
+    """One step on the path from the outermost scope to the caller."""
+
+    kind: ScopeKind
+    id: Id
+    name: Label = ""
+    attributes: Attributes = {}
+    limits: Limits = {}
+    handoff: bool = False
+    process: bool = False
+    unbounded_hold_nanos: Amount | None = None
+
+
+class Context(Body):
+    """Who is asking: OpenTelemetry resource attributes, and the scopes, outermost first."""
+
+    scopes: Annotated[list[Scope], Meta(min_length=1, max_length=MAX_DEPTH)]
+    resource: Attributes = {}
+
+
+class Message(Body, tag_field="op"):
+    pass
+
+
+class Scoped(Message, kw_only=True):
+    context: Raw  # a Context, left undecoded because its bytes are the key to a cached plan
+    traceparent: Label | None = None
+
+
+class Hello(Message, tag="hello"):
+    """Announce a guarded process, and learn the rules that it applies itself."""
+
+    run_id: Id | None = None
+
+
+class Open(Scoped, tag="open"):
+    """Open the innermost scope, or resume it. A new run takes a turn."""
+
+    model: Label | None = None
+
+
+class Close(Scoped, tag="close"):
+    """Say how the innermost scope ended."""
+
+    status: Literal["ok", "failed"] = "ok"
+
+
+class Turn(Scoped, tag="turn"):
+    """Take a turn."""
+
+    id: Id
+
+
+class Remaining(Scoped, tag="remaining"):
+    """Read what is left under every enforced budget."""
+
+
+class Reserve(Scoped, tag="reserve"):
+    """Hold a model call's worst case."""
+
+    id: Id
+    demand: Demand
+    waited_ms: Count = 0
+    can_count: bool = False
+    offers_tools: bool = False
+    already_sent: bool = False
+
+
+class Settle(Message, tag="settle"):
+    """Turn a hold into spend. Without usage, the whole hold is charged as an upper bound."""
+
+    id: Id
+    usage: Usage | None = None
+    cut_short: bool = False
+
+
+class Release(Message, tag="release"):
+    """Give back a hold that surely cost nothing. A request that was sent still counts as one."""
+
+    id: Id
+    sent: bool = False
+
+
+class Renew(Message, tag="renew"):
+    """Extend a hold's lease."""
+
+    id: Id
+
+
+class ChargeTool(Scoped, tag="charge_tool"):
+    """Spend one write or destructive call, before the tool runs."""
+
+    id: Id
+    tool: Id
+    effect: Literal["write", "destructive"]
+    key: Label = ""
+    already_sent: bool = False
+
+
+class RefundTool(Message, tag="refund_tool"):
+    """Give back a tool call whose effect had already been applied."""
+
+    id: Id
+
+
+class RequestBudget(Scoped, tag="request_budget"):
+    """Ask for more tool calls. Send it again to learn the outcome."""
+
+    id: Id
+    effect: Literal["write", "destructive"]
+    amount: Annotated[int, Meta(ge=1, le=1_000_000)]
+    reason: Reason
+
+
+AgentMessage = (
+    Hello
+    | Open
+    | Close
+    | Turn
+    | Remaining
+    | Reserve
+    | Settle
+    | Release
+    | Renew
+    | ChargeTool
+    | RefundTool
+    | RequestBudget
+)
+
+
+class Refusal(Body):
+    """Which limit was in the way."""
+
+    message: str
+    limit: str
+    limit_value: int
+    observed: int
+    observed_is_upper_bound: bool
+    scope: Literal["thread", "run", "ancestor", "standing"]
+    budget: str
+    spent: int
+    held: int
+    run_id: str
+    owner_thread_id: str | None = None
+    resets_at: str | None = None
+    waited_ms: int = 0
+
+
+class Decision(Body):
+    """`wait`: ask again after `retry_after_ms`. `count`: ask again with the input counted."""
+
+    decision: Literal["granted", "wait", "count", "exhausted", "busy", "unenforceable"]
+    held_cost_nanos: int | None = None
+    lease_ms: int | None = None
+    output_limit: int | None = None  # send the request with this lower limit
+    refusal: Refusal | None = None  # with `output_limit`: what to raise if the reply is cut
+    message: str | None = None
+    retry_after_ms: int | None = None
+    tools: ToolBudget | None = None
+    limits: dict[str, int] | None = None  # from `open`: the scope's own, as stored
+    rules_version: str | None = None
+
+
+class Settled(Body):
+    state: Literal["held", "settled", "upper_bound", "released", "refunded", "unknown"]
+    cost_nanos: int | None = None
+
+
+class Welcome(Body):
+    rules: Rules
+    rules_version: str
+    has_budgets: bool
+
+
+class Left(Body):
+    """By limit name, the least that any enforced budget has left after spend and holds."""
+
+    remaining: dict[str, int]
+    tools: ToolBudget
+
+
+class Problem(Body):
+    """Why a message was not carried out."""
+
+    error: Literal["invalid", "unauthorized", "forbidden", "not_found", "conflict", "unavailable"]
+    message: str
+
+
+class Approval(Struct, kw_only=True):
+    """A request for more tool calls."""
+
+    id: str
+    status: Literal["pending", "approved", "denied", "timed_out"]
+    run_id: str
+    service: str
+    effect: Effect
+    amount: int
+    reason: str
+    requested_at: str
+    expires_at: str
+    decided_by: str | None = None
+    note: str | None = None

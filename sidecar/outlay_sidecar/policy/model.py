@@ -1,0 +1,57 @@
+"""A policy, once read and checked."""
+
+from dataclasses import dataclass, field
+from datetime import UTC, tzinfo
+from typing import Literal
+
+from outlay.protocol import Effect
+
+BudgetScope = Literal["run", "thread", "agent", "subagent", "standing"]
+Window = Literal["minute", "hour", "day", "week", "month"]
+
+
+@dataclass(frozen=True)
+class Budget:
+    name: str
+    scope: BudgetScope
+    limits: dict[str, int]  # by the names in LIMIT_NAMES
+    match: dict[str, tuple[str, ...]] = field(default_factory=dict)  # any of these globs
+    by: tuple[str, ...] = ()
+    window: Window | None = None
+    timezone: tzinfo = UTC
+    shadow: bool = False
+
+
+@dataclass(frozen=True)
+class ModelSpec:
+    """An entry under `models`."""
+
+    like: str | None = None
+
+
+@dataclass(frozen=True)
+class Approvals:
+    timeout_ms: int = 3_600_000
+    webhook: str | None = None
+    auto_approve_up_to: dict[str, int] = field(default_factory=dict)  # by limit name
+
+
+@dataclass(frozen=True)
+class Policy:
+    budgets: tuple[Budget, ...] = ()
+    models: dict[str, ModelSpec] = field(default_factory=dict)
+    tools: dict[Effect, list[str]] = field(default_factory=dict)
+    show_tool_budget: bool = True
+    approvals: Approvals | None = None
+    run_boundary: Literal["process", "trace", "agent"] = "process"
+    trust_baggage: tuple[str, ...] = ()  # baggage keys to believe: "outlay", or attribute names
+    propagate_to: tuple[str, ...] = ()  # globs of the hosts that are sent the scope as baggage
+    fit_output: bool = True
+    min_output_tokens: int = 1024
+    unbounded_hold_nanos: int | None = None  # written as `unbounded_hold`, in USD
+    max_wait_ms: int = 120_000
+    lease_ms: int = 60_000
+    run_idle_ms: int = 900_000  # a run that nobody closed is finished after this much silence
+    retention_days: int = 30
+    audit_rows: int = 1000
+    shard_by: str | None = None

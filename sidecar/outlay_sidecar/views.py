@@ -1,0 +1,111 @@
+"""What owners read from `/v1`, and what they send to raise a cap."""
+
+from typing import Annotated, Any
+
+from msgspec import Meta, Struct
+
+from outlay.protocol import ScopeKind
+from outlay_sidecar.messages import Approval, Attributes, Body, Id, Limits, Reason, Status
+
+# By measure: model_requests, turns, input_tokens, output_tokens, cost_nanos, writes, destructive.
+Amounts = dict[str, int]
+
+
+class Cap(Struct):
+    """One budget's limits on a scope, with grants added."""
+
+    budget: str
+    limits: dict[str, int]
+    shadow: bool
+
+
+class ScopeView(Struct, kw_only=True):
+    """A run, thread or agent. Its amounts include those of everything under it."""
+
+    id: str
+    kind: ScopeKind
+    name: str
+    status: Status
+    service: str
+    attributes: dict[str, str]
+    started_at: str
+    ended_at: str | None
+    wall_ms: int
+    spent: Amounts
+    held: Amounts
+    upper_bound: bool
+    unpriced_requests: int
+    caps: list[Cap]
+    children: list["ScopeView"] = []
+
+
+class RunView(ScopeView, kw_only=True):
+    """A run or thread with its tree and its audit trail, oldest row first."""
+
+    audit: list[dict[str, Any]] = []
+
+
+class Runs(Struct):
+    runs: list[ScopeView]
+
+
+class StandingView(Struct, kw_only=True):
+    """One counter of a standing budget, in its current window."""
+
+    budget: str
+    by: dict[str, str]
+    window: str | None
+    starts_at: str | None
+    resets_at: str | None
+    shadow: bool
+    limits: dict[str, int]
+    remaining: dict[str, int]
+    spent: Amounts
+    held: Amounts
+    upper_bound: bool
+
+
+class Budgets(Struct):
+    budgets: list[StandingView]
+
+
+class Approvals(Struct):
+    approvals: list[Approval]
+
+
+class PastRun(Struct, array_like=True, gc=False):
+    """A finished run, cut down to what calibration needs. Lists follow LIMIT_NAMES."""
+
+    service: str
+    status: Status
+    ended_ms: int
+    used: list[int]
+    needed: list[int]  # the smallest limits under which it would have run as it did
+    stopped_by: str | None  # the limit that refused it
+
+
+class History(Struct):
+    runs: list[PastRun]
+    total: int  # runs in the period, finished or not
+    read: int  # how many of those this page covers
+    cursor: str | None
+
+
+class Grant(Body):
+    """A top-up for a run, a thread, or the current window of a standing budget."""
+
+    id: Id  # the same id is applied once
+    add: Annotated[Limits, Meta(min_length=1)]
+    who: Id
+    why: Reason
+    run_id: Id | None = None  # a run's or a thread's
+    budget: Id | None = None
+    by: Attributes = {}
+
+
+class Verdict(Body):
+    """A person's answer to a request for more budget."""
+
+    who: Id
+    note: Reason = ""
+    amount: Annotated[int, Meta(ge=1, le=1_000_000)] | None = None
