@@ -2,12 +2,17 @@
 
 from dataclasses import dataclass, field
 from datetime import UTC, tzinfo
+from fractions import Fraction
 from typing import Literal
 
 from outlay.protocol import Effect
 
 BudgetScope = Literal["run", "thread", "agent", "subagent", "standing"]
 Window = Literal["minute", "hour", "day", "week", "month"]
+
+
+def is_glob(text: str) -> bool:
+    return any(mark in text for mark in "*?[")
 
 
 @dataclass(frozen=True)
@@ -23,10 +28,23 @@ class Budget:
 
 
 @dataclass(frozen=True)
-class ModelSpec:
-    """An entry under `models`."""
+class PriceSpec:
+    """Rates in USD per million tokens, by kind of token."""
+
+    usd_per_mtok: dict[str, Fraction] = field(default_factory=dict)
+    tiers: dict[int, dict[str, Fraction]] = field(default_factory=dict)  # above this much input
+
+
+@dataclass(frozen=True)
+class ModelSpec(PriceSpec):
+    """An entry under `models`. What it leaves out comes from `like`, or from the model's name."""
 
     like: str | None = None
+    service_tiers: dict[str, PriceSpec] = field(default_factory=dict)
+    usd_per_unit: dict[str, Fraction] = field(default_factory=dict)
+    multiplier: Fraction = Fraction(1)
+    context_window: int | None = None
+    max_output_tokens: int | None = None
 
 
 @dataclass(frozen=True)

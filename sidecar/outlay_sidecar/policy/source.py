@@ -1,0 +1,87 @@
+"""The policy in force, as its file changes."""
+
+from pathlib import Path
+from typing import Self
+
+from outlay.errors import ConfigError
+from outlay_sidecar.policy.document import read_document
+from outlay_sidecar.policy.loader import parse_policy, read_policy_file
+from outlay_sidecar.policy.model import Policy
+
+
+class PolicySource:
+    """Holds the last good policy. `error` says why the file is not the one in force."""
+
+    def __init__(self, path: Path | None) -> None:
+        self.path = path
+        self.error: str | None = None
+        self._in_force = read_policy_file(path) if path else b""
+        self._last_read = self._in_force
+        self._judged: bytes | None = self._in_force
+        # A pipe, as from `--policy <(...)`, can be read only once.
+        self._watched = path if path and path.is_file() else None
+        self.current = parse_policy(self._in_force, str(path))
+
+    @classmethod
+    def of(cls, policy: Policy) -> Self:
+        source = cls(None)
+        source.current = policy
+        return source
+
+    def reload(self) -> bool:
+        """Takes up a change once two calls in a row have read it. True if `current` changed.
+
+        Contents are compared, not times, so that a ConfigMap's swapped symlink is noticed too.
+        """
+        if self._watched is None:
+            return False
+        try:
+            text = read_policy_file(self._watched)
+        except ConfigError as error:
+            self.error, self._judged = str(error), None
+            return False
+        still_changing, self._last_read = text != self._last_read, text
+        if still_changing or text == self._judged:
+            return False
+        self._judged = text
+        try:
+            policy = parse_policy(text, str(self.path))
+            self._check_whole(text, policy)
+        except ConfigError as error:
+            self.error = str(error)
+            return False
+        changed = policy != self.current
+        if changed:
+            self.current = policy
+        self._in_force, self.error = text, None
+        return changed
+
+    def _check_whole(self, text: bytes, policy: Policy) -> None:
+        """The first half of a policy is often a valid policy, with fewer caps."""
+        if not _loses_something(self.current, policy):
+            return
+        if self.current.budgets and not _mentions_budgets(text):
+            raise ConfigError(
+                f"{self.path} has no budgets, so it may be half written; "
+                "to remove them all, write `budgets: []`"
+            )
+        if self._in_force.startswith(text):
+            raise ConfigError(
+                f"{self.path} is the policy in force with its end cut off, so it may be half "
+                "written; if you meant it, end the file with the line `# end`"
+            )
+
+
+def _mentions_budgets(text: bytes) -> bool:
+    root = read_document(text)
+    return root is not None and root["budgets"] is not root
+
+
+def _loses_something(old: Policy, new: Policy) -> bool:
+    kept = {budget.name: budget for budget in new.budgets}
+    return (old.models, old.tools) != (new.models, new.tools) or any(
+        budget.name not in kept
+        or budget.limits != kept[budget.name].limits
+        or not kept[budget.name].match.items() <= budget.match.items()
+        for budget in old.budgets
+    )
