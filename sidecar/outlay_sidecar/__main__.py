@@ -1,0 +1,3 @@
+from outlay_sidecar.cli import main
+
+main()

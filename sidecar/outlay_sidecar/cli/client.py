@@ -1,0 +1,91 @@
+"""How commands reach a sidecar: the one at OUTLAY_URL, or else one of their own."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
+from urllib.parse import quote
+
+import httpx2
+
+from outlay.errors import ConfigError, OutlayError, SidecarUnavailable
+from outlay_sidecar.cli.options import policy_path, variable
+
+_TIMEOUT_SECONDS = 30
+
+
+class Sidecar(NamedTuple):
+    url: str
+    token: str | None
+    admin_token: str | None
+
+
+@contextmanager
+def find_sidecar(policy: Path | None = None) -> Iterator[Sidecar]:
+    if url := variable("OUTLAY_URL"):
+        if policy:
+            raise ConfigError(
+                "--policy cannot apply, because the sidecar at OUTLAY_URL has its own policy: "
+                "give the file to `outlay serve`, or unset OUTLAY_URL"
+            )
+        yield Sidecar(url, variable("OUTLAY_TOKEN"), variable("OUTLAY_ADMIN_TOKEN"))
+        return
+
+    from outlay_sidecar.policy import PolicySource
+
+    source = PolicySource(policy_path(policy))
+
+    from outlay_sidecar.embedded.sidecar import embedded_sidecar
+
+    with embedded_sidecar(source, variable("OUTLAY_REDIS_URL")) as embedded:
+        yield Sidecar(embedded.url, None, embedded.admin_token)
+
+
+@contextmanager
+def connect(policy: Path | None = None) -> Iterator[httpx2.Client]:
+    """A client that holds the admin token, if there is one."""
+    with (
+        find_sidecar(policy) as sidecar,
+        open_client(sidecar.url, sidecar.admin_token or sidecar.token) as client,
+    ):
+        yield client
+
+
+def open_client(url: str, token: str | None) -> httpx2.Client:
+    # With a transport of its own, a client ignores HTTP_PROXY, as the guard does.
+    if url.startswith("unix://"):
+        transport = httpx2.HTTPTransport(uds=url.removeprefix("unix://"), verify=False)
+        url = "http://localhost"
+    elif url.startswith(("http://", "https://")):
+        transport = httpx2.HTTPTransport()
+    else:
+        raise ConfigError("OUTLAY_URL must start with http://, https:// or unix://")
+    return httpx2.Client(
+        base_url=url,
+        transport=transport,
+        headers={"Authorization": f"Bearer {token}"} if token else None,
+        timeout=_TIMEOUT_SECONDS,
+    )
+
+
+def call(client: httpx2.Client, path: str, body: Any = None, **query: Any) -> Any:
+    """GET `path`, or POST `body` to it. Gives the reply's JSON, or raises what went wrong."""
+    given = {name: value for name, value in query.items() if value is not None}
+    try:
+        response = client.request("GET" if body is None else "POST", path, json=body, params=given)
+        reply = response.json()
+        if response.is_success:
+            return reply
+        problem, message = reply["error"], reply["message"]
+    except httpx2.HTTPError as error:
+        raise SidecarUnavailable(f"the sidecar at OUTLAY_URL does not answer: {error}") from None
+    except (ValueError, KeyError, TypeError):
+        raise SidecarUnavailable(
+            f"OUTLAY_URL does not lead to an Outlay sidecar (HTTP {response.status_code})"
+        ) from None
+    raise (ConfigError if problem == "invalid" else OutlayError)(message)
+
+
+def segment(text: str) -> str:
+    """`text` as one step of a URL's path, even if it is `..` or holds a slash."""
+    return quote(text, safe="").replace(".", "%2E")

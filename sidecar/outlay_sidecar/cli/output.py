@@ -1,0 +1,45 @@
+"""Writes to the terminal. Ids, names and reasons come from agents, so all text is escaped."""
+
+import json
+import sys
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+
+def plain(text: str) -> str:
+    """`text`, with control characters and invisible marks spelled out."""
+    if text.isprintable():
+        return text
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+
+
+def say(*lines: str) -> None:
+    """Tell the user something on stderr, which keeps stdout for results and for the agent."""
+    for number, line in enumerate(lines):
+        print("outlay:" if number == 0 else " " * 7, plain(line), file=sys.stderr)
+
+
+def print_line(text: str = "") -> None:
+    print(plain(text))
+
+
+def print_json(value: Any) -> None:
+    print(json.dumps(value, indent=2))
+
+
+def print_table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+    """Print one line for each row, never wrapped or cut, so that ids can be copied and searched.
+
+    A heading that starts with `>` aligns its column to the right.
+    """
+    from rich.cells import cell_len
+
+    lines = [[heading.lstrip(">").upper() for heading in headings]]
+    lines += [[plain(cell) for cell in row] for row in rows]
+    widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
+    for line in lines:
+        cells = []
+        for heading, width, cell in zip(headings, widths, line, strict=True):
+            padding = " " * (width - cell_len(cell))
+            cells.append(padding + cell if heading.startswith(">") else cell + padding)
+        print("  ".join(cells).rstrip())

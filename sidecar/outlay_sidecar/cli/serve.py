@@ -1,0 +1,96 @@
+"""`outlay serve`: the sidecar."""
+
+import ipaddress
+import logging
+import signal
+import socket
+from contextlib import nullcontext
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from outlay.errors import ConfigError
+from outlay_sidecar.cli.options import PolicyFlag, policy_path, variable
+
+if TYPE_CHECKING:
+    from outlay_sidecar.server import Options
+
+log = logging.getLogger("outlay")
+
+
+def serve(
+    policy: PolicyFlag = None,
+    host: Annotated[
+        str, typer.Option(envvar="OUTLAY_HOST", help="The address to listen on.")
+    ] = "127.0.0.1",
+    port: Annotated[
+        int, typer.Option(envvar="OUTLAY_PORT", min=0, max=65535, help="0 picks a free one.")
+    ] = 7878,
+    redis: Annotated[
+        str | None,
+        typer.Option(
+            envvar="OUTLAY_REDIS_URL",
+            metavar="URL",
+            help="The ledger's Redis. Without it, the embedded store is used.",
+        ),
+    ] = None,
+    ledger_metrics: Annotated[
+        bool,
+        typer.Option(
+            envvar="OUTLAY_LEDGER_METRICS",
+            help="Export the gauges that are read from the ledger, the same for every sidecar.",
+        ),
+    ] = True,
+) -> None:
+    """Run the sidecar that decides agents' calls."""
+    import uvloop
+
+    from outlay_sidecar.embedded.store import embedded_store
+    from outlay_sidecar.policy import PolicySource
+    from outlay_sidecar.server import Options
+
+    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
+    for name in ("outlay", "outlay_sidecar"):
+        logging.getLogger(name).setLevel(logging.INFO)
+
+    token, admin_token = variable("OUTLAY_TOKEN"), variable("OUTLAY_ADMIN_TOKEN")
+    if token and token == admin_token:
+        raise ConfigError(
+            "OUTLAY_ADMIN_TOKEN must differ from OUTLAY_TOKEN, or agents could raise their own caps"
+        )
+    source = PolicySource(policy_path(policy))
+    with (
+        _listen(host, port, loopback_only=token is None) as listener,
+        nullcontext(redis) if redis else embedded_store() as redis_url,
+    ):
+        if not source.current.budgets:
+            log.warning("the policy sets no budget: only limits from flags and code apply")
+        options = Options(redis_url, source, token, admin_token, ledger_metrics)
+        uvloop.run(_serve_until_signalled(options, listener))
+
+
+def _listen(host: str, port: int, loopback_only: bool) -> socket.socket:
+    try:
+        found = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)
+        family, _, _, _, address = min(found)  # IPv4, where a name has both
+        if loopback_only and not ipaddress.ip_address(address[0]).is_loopback:
+            raise ConfigError(f"{host} can be reached from other machines: set OUTLAY_TOKEN")
+        dual_stack = address[0] == "::"
+        return socket.create_server(address, family=family, backlog=2048, dualstack_ipv6=dual_stack)
+    except (OSError, UnicodeError) as error:
+        raise ConfigError(f"cannot listen on {host} port {port}: {error}") from None
+
+
+async def _serve_until_signalled(options: "Options", listener: socket.socket) -> None:
+    import asyncio
+
+    from outlay_sidecar.server import running
+
+    host, port = listener.getsockname()[:2]
+    async with running(options, listener):
+        stop = asyncio.Event()
+        for signum in (signal.SIGTERM, signal.SIGINT):
+            asyncio.get_running_loop().add_signal_handler(signum, stop.set)
+        log.info("listening on http://%s:%d", f"[{host}]" if ":" in host else host, port)
+        await stop.wait()
+        log.info("stopping")

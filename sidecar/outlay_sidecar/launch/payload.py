@@ -1,0 +1,100 @@
+"""A pure-Python copy of the guard, for programs that have never had Outlay installed.
+
+boot/  only a sitecustomize, so that it can go first on PYTHONPATH and hide nothing
+lib/   the guard and what it imports, which the sitecustomize puts last on sys.path
+otel/  the OpenTelemetry API, put there too only if the program has none
+"""
+
+import hashlib
+import importlib.util
+import os
+import shutil
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from importlib.metadata import distribution
+from pathlib import Path
+
+from outlay.errors import ConfigError
+from outlay_sidecar.embedded.paths import private_folder
+
+_LIBRARIES = ("outlay", "wrapt", "wsproto", "h11", "typing_extensions")
+_UNUSED_SECONDS = 90 * 24 * 3600
+
+# The API looks up its own entry points. Under its real name, pip would think it was installed.
+_API_METADATA = "otel/outlay_payload-0.dist-info"
+
+
+def write_payload(target: Path) -> None:
+    """Copy the guard into `target`, where any user can read it. `target/boot` starts it."""
+    for name, source in _files():
+        _copy(source, target / name)
+        # The bytecode stays valid, since copies keep their times.
+        if name.endswith(".py") and (bytecode := Path(_bytecode_of(source))).exists():
+            _copy(bytecode, Path(_bytecode_of(target / name)))
+    api = distribution("opentelemetry-api")
+    (target / _API_METADATA).mkdir(exist_ok=True)
+    (target / _API_METADATA / "METADATA").write_text("Name: outlay-payload\nVersion: 0\n")
+    (target / _API_METADATA / "entry_points.txt").write_text(api.read_text("entry_points.txt") or "")
+    for part in ("boot", "lib", "otel"):
+        for path in (target / part, *(target / part).rglob("*")):
+            path.chmod(0o755 if path.is_dir() else 0o644)
+
+
+def boot_folder() -> Path:
+    """The boot folder of a payload that is kept in OUTLAY_HOME and matches this installation."""
+    stamps = [(name, (stat := source.stat()).st_mtime, stat.st_size) for name, source in _files()]
+    payloads = private_folder("guard")
+    if os.pathsep in str(payloads):
+        raise ConfigError(f"PYTHONPATH cannot hold {payloads}: set an OUTLAY_HOME with no colon")
+    payload = payloads / hashlib.sha256(repr(stamps).encode()).hexdigest()[:16]
+    if not payload.exists():
+        _remove_unused(payloads)
+        draft = Path(tempfile.mkdtemp(dir=payloads))
+        write_payload(draft)
+        try:
+            draft.rename(payload)
+        except OSError:  # another process was quicker
+            shutil.rmtree(draft)
+    os.utime(payload)
+    return payload / "boot"
+
+
+def _files() -> Iterator[tuple[str, Path]]:
+    """Each file's name in the payload, and where it is installed."""
+    yield "boot/sitecustomize.py", _origin("outlay").parent / "startup/boot/sitecustomize.py"
+    for library in _LIBRARIES:
+        origin = _origin(library)
+        if origin.name != "__init__.py":
+            yield f"lib/{origin.name}", origin
+            continue
+        for source in sorted(origin.parent.rglob("*.py")):
+            yield f"lib/{library}/{source.relative_to(origin.parent)}", source
+    # The folder is shared with the SDK and the exporters, so go by the API's own list.
+    for file in distribution("opentelemetry-api").files or ():
+        if file.suffix == ".py":
+            yield f"otel/{file}", Path(file.locate())
+
+
+def _origin(module: str) -> Path:
+    spec = importlib.util.find_spec(module)
+    if spec is None or spec.origin is None:
+        raise ConfigError(f"{module} is missing from Outlay's environment: install Outlay again")
+    return Path(spec.origin)
+
+
+def _bytecode_of(source: Path) -> str:
+    return importlib.util.cache_from_source(str(source))
+
+
+def _copy(source: Path, copy: Path) -> None:
+    copy.parent.mkdir(parents=True, exist_ok=True)
+    shutil.copy2(source, copy)
+
+
+def _remove_unused(payloads: Path) -> None:
+    for payload in payloads.iterdir():
+        with suppress(FileNotFoundError):
+            if time.time() - payload.stat().st_mtime > _UNUSED_SECONDS:
+                shutil.rmtree(payload)
