@@ -1,0 +1,45 @@
+"""Hard budgets for AI agents.
+
+Every guarded process loads this file, so it imports nothing until a name is used.
+PYTEST_DONT_REWRITE
+"""
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from outlay.blocks import Outcome as Outcome
+    from outlay.blocks import aremaining as aremaining
+    from outlay.blocks import aturn as aturn
+    from outlay.blocks import remaining as remaining
+    from outlay.blocks import run as run
+    from outlay.blocks import subagent as subagent
+    from outlay.blocks import thread as thread
+    from outlay.blocks import turn as turn
+    from outlay.errors import BudgetBusy as BudgetBusy
+    from outlay.errors import BudgetExhausted as BudgetExhausted
+    from outlay.errors import BudgetUnenforceable as BudgetUnenforceable
+    from outlay.errors import ConfigError as ConfigError
+    from outlay.errors import OutlayError as OutlayError
+    from outlay.errors import SidecarUnavailable as SidecarUnavailable
+    from outlay.instrumentor import OutlayInstrumentor as OutlayInstrumentor
+
+_PUBLIC = {
+    "blocks": "Outcome aremaining aturn remaining run subagent thread turn",
+    "errors": "BudgetBusy BudgetExhausted BudgetUnenforceable ConfigError OutlayError "
+    "SidecarUnavailable",
+    "instrumentor": "OutlayInstrumentor",
+}
+_MODULE_OF = {name: module for module, names in _PUBLIC.items() for name in names.split()}
+__all__ = sorted(_MODULE_OF)
+
+
+def __getattr__(name: str) -> object:
+    if name not in _MODULE_OF:
+        raise AttributeError(f"module 'outlay' has no attribute {name!r}")
+    from importlib import import_module
+
+    globals()[name] = value = getattr(import_module(f"outlay.{_MODULE_OF[name]}"), name)
+    return value
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -18,7 +18,7 @@ LIMIT_NAMES = (
 )
 
 # Lua counts in doubles, which are exact to 2**53; spent, held and asked must fit together.
-LARGEST_AMOUNT = 10**15 * 2
+LARGEST_AMOUNT = 2 * 10**15
 MAX_DEPTH = 64
 MAX_WIDTH = 10_000
 MAX_ID_LENGTH = 256

@@ -84,6 +84,7 @@ class Close(Scoped, tag="close"):
     """Say how the innermost scope ended."""
 
     status: Literal["ok", "failed"] = "ok"
+    report: bool = True  # answer with the record of a run or thread
 
 
 class Turn(Scoped, tag="turn"):
@@ -203,7 +204,7 @@ class Decision(Body):
 
 
 class Settled(Body):
-    state: Literal["held", "settled", "upper_bound", "released", "refunded", "unknown"]
+    state: Literal["held", "settled", "upper_bound", "released", "unknown"]
     cost_nanos: int | None = None
 
 
@@ -213,6 +214,10 @@ class Welcome(Body):
     has_budgets: bool
 
 
+class Done(Body):
+    pass
+
+
 class Left(Body):
     """By limit name, the least that any enforced budget has left after spend and holds."""
 
@@ -220,10 +225,15 @@ class Left(Body):
     tools: ToolBudget
 
 
+ProblemKind = Literal[
+    "invalid", "unauthorized", "forbidden", "not_found", "conflict", "too_large", "unavailable"
+]
+
+
 class Problem(Body):
     """Why a message was not carried out."""
 
-    error: Literal["invalid", "unauthorized", "forbidden", "not_found", "conflict", "unavailable"]
+    error: ProblemKind
     message: str
 
 

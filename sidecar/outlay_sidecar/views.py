@@ -42,6 +42,7 @@ class ScopeView(Struct, kw_only=True):
 class RunView(ScopeView, kw_only=True):
     """A run or thread with its tree and its audit trail, oldest row first."""
 
+    connected: bool = False  # a guarded process has joined it
     audit: list[dict[str, Any]] = []
 
 
@@ -63,10 +64,12 @@ class StandingView(Struct, kw_only=True):
     spent: Amounts
     held: Amounts
     upper_bound: bool
+    audit: list[dict[str, Any]] = []  # this window's grants
 
 
 class Budgets(Struct):
     budgets: list[StandingView]
+    truncated: bool = False  # there are more counters than were read
 
 
 class Approvals(Struct):

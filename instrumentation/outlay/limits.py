@@ -1,0 +1,75 @@
+"""Checks the limits and names that code gives a scope."""
+
+from collections.abc import Mapping
+from decimal import Decimal, InvalidOperation
+from difflib import get_close_matches
+from typing import TypedDict
+
+from outlay.errors import ConfigError
+from outlay.protocol import LARGEST_AMOUNT, LIMIT_NAMES, MAX_ATTRIBUTES, MAX_ID_LENGTH
+
+
+class Limits(TypedDict, total=False):
+    """None is the same as leaving a limit out."""
+
+    max_cost: float | Decimal | str | None  # USD
+    max_cost_nanos: int | None
+    max_model_requests: int | None
+    max_turns: int | None
+    max_input_tokens: int | None
+    max_output_tokens: int | None
+    max_wall_ms: int | None
+    max_writes: int | None
+    max_destructive: int | None
+
+
+def checked_limits(given: Mapping[str, object]) -> dict[str, int]:
+    limits = {name: value for name, value in given.items() if value is not None}
+    if "max_cost" in limits:
+        if "max_cost_nanos" in limits:
+            raise ConfigError("Give max_cost or max_cost_nanos, not both.")
+        limits["max_cost_nanos"] = _nanos(limits.pop("max_cost"))
+    return {name: _checked_limit(name, value) for name, value in limits.items()}
+
+
+def _nanos(usd: object) -> int:
+    """Rounded down, so that a sum such as 0.1 + 0.2 is usable and never raises the cap."""
+    try:
+        dollars = Decimal(str(usd))
+        if 0 <= dollars <= LARGEST_AMOUNT // 10**9:
+            return int(dollars.scaleb(9))
+    except InvalidOperation:
+        pass
+    raise ConfigError(
+        f"max_cost must be dollars, from 0 to {LARGEST_AMOUNT // 10**9:,}, not {usd!r}."
+    )
+
+
+def _checked_limit(name: str, value: object) -> int:
+    if name not in LIMIT_NAMES:
+        [nearest] = get_close_matches(name, Limits.__annotations__, n=1, cutoff=0)
+        raise ConfigError(f"There is no limit called {name}. Did you mean {nearest}?")
+    if type(value) is not int or not 0 <= value <= LARGEST_AMOUNT:
+        raise ConfigError(
+            f"{name} must be a whole number, from 0 to {LARGEST_AMOUNT:,}, not {value!r}."
+        )
+    return value
+
+
+def checked_text(what: str, value: object, least: int = 1) -> str:
+    text = str(value).lower() if isinstance(value, bool) else str(value)
+    if not least <= len(text) <= MAX_ID_LENGTH:
+        raise ConfigError(
+            f"{what} must have {least} to {MAX_ID_LENGTH} characters, not {len(text):,}."
+        )
+    return text
+
+
+def checked_attributes(attributes: Mapping[str, object]) -> dict[str, str]:
+    if len(attributes) > MAX_ATTRIBUTES:
+        raise ConfigError(f"A scope may have at most {MAX_ATTRIBUTES} attributes.")
+    return {
+        checked_text("An attribute's name", name): checked_text(f"Attribute {name!r}", value, 0)
+        for name, value in attributes.items()
+        if value is not None
+    }

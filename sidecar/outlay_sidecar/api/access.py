@@ -1,0 +1,64 @@
+"""Who may do what."""
+
+import hmac
+import ipaddress
+from typing import Literal
+from urllib.parse import urlsplit
+
+from starlette.requests import HTTPConnection
+
+from outlay_sidecar.service.problems import Rejected
+
+# agent: spend under a budget. reader: see everyone's runs. admin: raise a cap.
+Role = Literal["agent", "reader", "admin"]
+
+
+def _is_loopback(host: str) -> bool:
+    try:
+        name = urlsplit(f"//{host}").hostname or ""
+        return name == "localhost" or ipaddress.ip_address(name).is_loopback
+    except ValueError:
+        return False
+
+
+class Access:
+    def __init__(self, token: str | None, admin_token: str | None) -> None:
+        self._token = token
+        self._admin_token = admin_token
+
+    def refuse_browsers(self, connection: HTTPConnection) -> None:
+        """A page can make the browser send requests to loopback, and rebind its own name to it."""
+        headers = connection.headers
+        if "origin" in headers or headers.get("sec-fetch-site", "none") != "none":
+            raise Rejected("forbidden", "The sidecar takes no requests from web pages.")
+        if not self._token and not _is_loopback(headers.get("host", "")):
+            raise Rejected(
+                "forbidden", "Without OUTLAY_TOKEN, the sidecar answers only to loopback names."
+            )
+
+    def require(self, role: Role, connection: HTTPConnection) -> None:
+        self.refuse_browsers(connection)
+        scheme, _, offered = connection.headers.get("authorization", "").partition(" ")
+
+        def holds(token: str | None) -> bool:
+            same = hmac.compare_digest(offered.encode("latin-1"), (token or "").encode())
+            return bool(token) and scheme.lower() == "bearer" and same
+
+        if holds(self._admin_token):
+            return
+        if role == "agent":
+            if self._token and not holds(self._token):
+                raise Rejected("unauthorized", "The token is missing or wrong. Set OUTLAY_TOKEN.")
+        elif role == "reader" and not (self._token or self._admin_token):
+            return
+        elif not self._admin_token:
+            raise Rejected(
+                "forbidden",
+                "This needs the admin token. Start the sidecar with OUTLAY_ADMIN_TOKEN.",
+            )
+        elif holds(self._token):
+            raise Rejected("forbidden", "An agent's token cannot do this. Set OUTLAY_ADMIN_TOKEN.")
+        else:
+            raise Rejected(
+                "unauthorized", "The admin token is missing or wrong. Set OUTLAY_ADMIN_TOKEN."
+            )

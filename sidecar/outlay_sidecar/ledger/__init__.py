@@ -1,0 +1,1 @@
+"""The ledger: accounts in Redis, changed only by the Lua in `lua/`."""

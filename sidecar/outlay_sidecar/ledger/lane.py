@@ -1,0 +1,107 @@
+"""Sends a shard's operations to Redis: all that are waiting, in one script call."""
+
+import asyncio
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+import hiredis
+from msgspec import msgpack
+from redis.asyncio.connection import AbstractConnection
+from redis.exceptions import ConnectionError, NoScriptError, RedisError
+
+from outlay_sidecar.ledger import script
+from outlay_sidecar.ledger.keys import Shard
+from outlay_sidecar.ledger.records import Answer
+from outlay_sidecar.ledger.topology import TIMEOUT_S, Topology
+
+MAX_BATCH = 256
+MAX_WAITING = 10_000
+
+Operation = dict[str, Any]
+
+_encode = msgpack.Encoder().encode
+_decode = msgpack.Decoder(tuple[int, list[Answer]]).decode
+
+
+class StoreUnavailable(Exception):
+    """The operation may or may not have been applied. It is safe to send again."""
+
+
+class _Waiting(NamedTuple):
+    operation: Operation
+    keys: Iterable[str]
+    answer: asyncio.Future[Answer]
+
+
+class Lane:
+    def __init__(self, shard: Shard, topology: Topology) -> None:
+        self.settings = b""
+        self.now_ms = 0  # the store's clock, as last seen
+        self._shard = shard
+        self._topology = topology
+        self._connection: AbstractConnection | None = None
+        self._waiting: list[_Waiting] = []
+        self._sender: asyncio.Task[None] | None = None
+
+    def submit(self, operation: Operation, keys: Iterable[str]) -> asyncio.Future[Answer]:
+        """Operations are applied in the order in which they are submitted."""
+        if len(self._waiting) >= MAX_WAITING:
+            raise StoreUnavailable(f"overloaded: {MAX_WAITING:,} decisions are already waiting")
+        loop = asyncio.get_running_loop()
+        answer = loop.create_future()
+        self._waiting.append(_Waiting(operation, keys, answer))
+        self._sender = self._sender or loop.create_task(self._send_all())
+        return answer
+
+    async def close(self) -> None:
+        if self._sender:
+            await self._sender
+        await self._disconnect()
+
+    async def _send_all(self) -> None:
+        try:
+            while self._waiting:
+                batch = self._waiting[:MAX_BATCH]
+                del self._waiting[:MAX_BATCH]
+                await self._send(batch)
+        finally:
+            self._sender = None
+
+    async def _send(self, batch: list[_Waiting]) -> None:
+        try:
+            async with asyncio.timeout(TIMEOUT_S):
+                self.now_ms, answers = _decode(await self._evaluate(batch))
+        except (RedisError, OSError) as error:
+            await self._disconnect()
+            # Those behind it would only wait their turn to fail the same way.
+            failed, self._waiting = batch + self._waiting, []
+            reason = str(error) or f"no answer within {TIMEOUT_S:g} s"
+            for waiting in failed:
+                if not waiting.answer.done():
+                    waiting.answer.set_exception(StoreUnavailable(reason))
+            return
+        for waiting, answer in zip(batch, answers, strict=True):
+            if not waiting.answer.done():
+                waiting.answer.set_result(answer)
+
+    async def _evaluate(self, batch: list[_Waiting]) -> bytes:
+        keys = (*self._shard.shared_keys, *set().union(*[waiting.keys for waiting in batch]))
+        arguments = (len(keys), *keys, self.settings, _encode([w.operation for w in batch]))
+        if self._connection:
+            try:
+                return await _execute(self._connection, ("EVALSHA", script.SHA, *arguments))
+            except (NoScriptError, ConnectionError):
+                await self._disconnect()
+        self._connection = await self._topology.connect(keys[0])
+        return await _execute(self._connection, ("EVAL", script.SOURCE, *arguments))
+
+    async def _disconnect(self) -> None:
+        connection, self._connection = self._connection, None
+        if connection:
+            await connection.disconnect(nowait=True)
+
+
+async def _execute(connection: AbstractConnection, command: tuple[Any, ...]) -> bytes:
+    await connection.send_packed_command(hiredis.pack_command(command), check_health=False)
+    reply: bytes = await connection.read_response()
+    return reply

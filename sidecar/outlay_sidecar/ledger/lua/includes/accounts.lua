@@ -1,0 +1,111 @@
+-- An account is one set of counters: a scope's, or a standing budget's in one window.
+-- It is the hash field `field` of `key`; `ledger/records.py` lists what it holds.
+-- A target (see `ledger/plans.py`) names an account and the rules that bind it.
+
+local UPKEEP_EVERY_MS = 5000
+local MAX_LINKS = 1000
+
+local function new_account()
+  return {spent = {cost_nanos = 0}, held = {cost_nanos = 0}, started_ms = now, active_ms = now}
+end
+
+local function tighten(limits, tighter)
+  for measure, limit in pairs(tighter) do
+    limits = limits or {}
+    limits[measure] = math.min(limit, limits[measure] or limit)
+  end
+  return limits
+end
+
+-- A run that was opened is expected to be closed, so it is given longer than one that was not.
+local function idle_deadline(run)
+  return run.active_ms + (run.opened and DAY_MS or settings.run_idle_ms)
+end
+
+local function link(parent, parent_target, key)
+  if (parent.links or 0) < MAX_LINKS
+    and call('HSETNX', parent_target.key, 'link:' .. key, parent_target.field) == 1 then
+    parent.links = (parent.links or 0) + 1
+  end
+end
+
+-- Descriptions, indexes and expiry, which need not be brought up to date on every call.
+local function keep_up(account, target, parent, parent_target)
+  local upkeep = cjson.decode(target.upkeep)
+  account.kept_up_ms = now
+  call('HSET', target.key, 'about:' .. target.field, upkeep.about)
+  if upkeep.run_id then
+    account.service = upkeep.service
+    account.caps = tighten(tighten(nil, upkeep.caps), account.limits or NONE)
+    call('ZADD', RUNS, now, upkeep.run_id)
+    call('ZADD', OPEN_RUNS, idle_deadline(account), upkeep.run_id)
+    call('PEXPIRE', target.key, settings.retention_ms)
+    call('PEXPIRE', upkeep.trail, settings.retention_ms)
+  elseif upkeep.standing then
+    call('ZADD', STANDING, upkeep.resets_ms or '+inf', target.key)
+    if upkeep.resets_ms then
+      call('PEXPIRE', target.key, upkeep.resets_ms - now + settings.retention_ms)
+    end
+  end
+  if parent and parent_target.key ~= target.key then
+    link(parent, parent_target, target.key)
+  end
+end
+
+-- Loads the accounts of a plan, making those that are new.
+-- Returns them, or nil and the answer to give instead.
+local function enter(plan, force_upkeep)
+  if plan.until_ms and (now < plan.from_ms or now >= plan.until_ms) then
+    return nil, {verdict = 'stale'}
+  end
+  local accounts, targets = {}, plan.targets
+  for index, target in ipairs(targets) do
+    local account, parent = read_field(target.key, target.field), accounts[target.parent]
+    if not account then
+      if parent and targets[target.parent].key == target.key then
+        if (parent.children or 0) >= settings.max_width then
+          return nil, {verdict = 'too_wide'}
+        end
+        parent.children = (parent.children or 0) + 1
+      end
+      account = new_account()
+    end
+    local resumed = account.ended_ms
+    if resumed then
+      account.ended_ms, account.outcome, account.stopped_by, account.connected = nil, nil, nil, nil
+    end
+    if target.limits then
+      account.limits = tighten(account.limits, target.limits)
+    end
+    account.wraps = account.wraps or target.wraps
+    account.active_ms = now
+    write_field(target.key, target.field, account)
+    if resumed or force_upkeep or now - (account.kept_up_ms or -UPKEEP_EVERY_MS) >= UPKEEP_EVERY_MS then
+      keep_up(account, target, parent, targets[target.parent])
+    end
+    accounts[index] = account
+  end
+  return accounts
+end
+
+-- Loads the accounts that a call was charged to, as {key, field} pairs.
+-- Also says whether any has gone missing; that one starts again from what is known.
+local function revisit(places)
+  local accounts, lost = {}, nil
+  for index, place in ipairs(places) do
+    local account = read_field(place[1], place[2])
+    if not account then
+      account, lost = new_account(), true
+    end
+    account.active_ms = now
+    write_field(place[1], place[2], account)
+    accounts[index] = account
+  end
+  return accounts, lost
+end
+
+local function raise_caps(account, amounts)
+  account.granted = account.granted or {}
+  add_amounts(account.granted, amounts, 1)
+  account.stopped_by = nil
+end

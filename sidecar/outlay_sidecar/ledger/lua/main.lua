@@ -1,0 +1,11 @@
+-- Runs a batch of operations in order. Returns msgpack: {now, {one answer per operation}}.
+
+local answers = {}
+for index, op in ipairs(decode(ARGV[2])) do
+  -- One damaged record must not fail the calls that share its batch.
+  local succeeded, answer = pcall(operations[op.op], op)
+  answers[index] = succeeded and answer or {error = type(answer) == 'table' and answer.err or answer}
+  answers[index].op = op.op
+end
+flush_fields()
+return encode({now, answers})

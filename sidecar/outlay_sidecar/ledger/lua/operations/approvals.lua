@@ -1,0 +1,120 @@
+-- Requests for more tool calls. A run has at most one pending, named in its account.
+
+local MAX_REQUESTS_PER_RUN = 20
+
+-- What each scope's cap must rise by for `amount` more calls: {[target index] = {[measure] = n}}.
+-- Also whether every cap then stays within `ceilings`. Standing budgets are left to `grant`.
+local function raises_for(plan, accounts, measure, amount, ceilings)
+  local caps, least = {}, math.huge
+  each_cap(plan, accounts, measure, function(index, _, shadow, counted_as, cap, spent)
+    if not shadow and plan.targets[index].depth then
+      table.insert(caps, {index = index, measure = counted_as, cap = cap, left = cap - spent})
+      least = math.min(least, math.max(cap - spent, 0))
+    end
+  end)
+  local raises, within = {}, #caps > 0
+  for _, cap in ipairs(caps) do
+    local rise = least + amount - cap.left
+    if rise > 0 then
+      local amounts = raises[cap.index] or {}
+      amounts[cap.measure] = math.max(amounts[cap.measure] or 0, rise)
+      raises[cap.index] = amounts
+      within = within and cap.cap + rise <= (ceilings[cap.measure] or -1)
+    end
+  end
+  return raises, within
+end
+
+local function conclude(key, request, accounts, status, who, note)
+  if status == 'approved' then
+    for index, amounts in pairs((raises_for(request.plan, accounts, request.measure, request.amount, NONE))) do
+      raise_caps(accounts[index], amounts)
+    end
+    for _, account in ipairs(accounts) do
+      if account.stopped_by == 'writes' or account.stopped_by == 'destructive' then
+        account.stopped_by = nil
+      end
+    end
+  end
+  accounts[request.run].approval = nil
+  audit(request.plan.trails, {
+    event = 'approval_decided', status = status, who = who, why = note,
+    amounts = {[request.measure] = request.amount},
+  })
+  request.status, request.decided_by, request.note, request.decided_ms = status, who, note, now
+  request.plan, request.places = nil, nil
+  call('ZREM', PENDING, request.id)
+  call('ZREM', NOTICES, request.id)
+  write_record(key, request, settings.retention_ms)
+end
+
+-- request_approval: files `request` under `key`, unless it is known or its run is already waiting.
+--
+-- request   id, plan, places, run (its target's index), measure, amount, reason, service, run_id
+-- ceilings  by measure: approve at once if the caps stay within these
+-- timeout_ms, notify
+--
+-- Answers with the `approval`, or with the id of the one that is `pending` instead.
+function operations.request_approval(op)
+  local request = read_record(op.key)
+  if request then
+    return {verdict = 'granted', approval = request, repeated = true}
+  end
+  request = op.request
+  local accounts, failure = enter(request.plan)
+  if not accounts then
+    return failure
+  end
+  local run = accounts[request.run]
+  if run.approval then
+    return {verdict = 'granted', pending = run.approval}
+  end
+
+  count(run, 'approvals')
+  request.status, request.requested_ms, request.expires_ms = 'pending', now, now + op.timeout_ms
+  audit(request.plan.trails, {
+    event = 'approval_requested', why = request.reason, amounts = {[request.measure] = request.amount},
+  })
+  local _, within = raises_for(request.plan, accounts, request.measure, request.amount, op.ceilings)
+  if within then
+    conclude(op.key, request, accounts, 'approved', 'policy')
+  elseif run.approvals > MAX_REQUESTS_PER_RUN then
+    conclude(op.key, request, accounts, 'denied', 'policy', 'This run has asked too often.')
+  else
+    run.approval = request.id
+    write_record(op.key, request)
+    call('ZADD', PENDING, request.expires_ms, request.id)
+    if op.notify then
+      call('ZADD', NOTICES, now, request.id)
+    end
+  end
+  return {verdict = 'granted', approval = request}
+end
+
+-- decide_approval: ends the request at `key` with `status`, `who`, `note` and perhaps another
+-- `amount`. One that is overdue times out whatever is asked; with no `status`, only that happens.
+function operations.decide_approval(op)
+  local request = read_record(op.key)
+  if not request then
+    call('ZREM', PENDING, op.id)
+    return {}
+  end
+  local overdue = request.expires_ms <= now
+  if request.status ~= 'pending' or not (overdue or op.status) then
+    return {approval = request, repeated = true}
+  end
+  local accounts = revisit(request.places)
+  if overdue then
+    conclude(op.key, request, accounts, 'timed_out')
+  else
+    request.amount = op.amount or request.amount
+    conclude(op.key, request, accounts, op.status, op.who, op.note)
+  end
+  return {approval = request}
+end
+
+-- notified: the webhook has taken the notice of request `id`.
+function operations.notified(op)
+  call('ZREM', NOTICES, op.id)
+  return {}
+end

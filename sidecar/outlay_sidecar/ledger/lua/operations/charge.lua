@@ -1,0 +1,55 @@
+-- charge: spends one turn, write or destructive call outright, in every account or in none.
+--
+-- call, plan, subject, ticket, already_sent  as for reserve
+-- measure  turns, writes or destructive
+-- series   what the tallies call the tool
+--
+-- verdict: granted or exhausted
+
+local REFUND_WINDOW_MS = 6 * HOUR_MS
+
+-- Returns the refusal, or nil and what was weighed.
+local function spend_one(op, accounts, measure)
+  local one = {[measure] = 1}
+  local found = op.already_sent and NONE or weigh(op.plan, accounts, {measure}, one, one, NONE)
+  if found.exhausted then
+    return refuse(op, accounts, 'exhausted', found.exhausted)
+  end
+  note_shadows(op, found)
+  for index, account in ipairs(accounts) do
+    if binds(op.plan.targets[index], measure) then
+      add_amounts(account.spent, one, 1)
+    end
+  end
+  return nil, found
+end
+
+function operations.charge(op)
+  local record = read_record(op.call)
+  if record then
+    return answer_again(record)
+  end
+  local accounts, failure = enter(op.plan)
+  if not accounts then
+    return failure
+  end
+  local refusal, found = spend_one(op, accounts, op.measure)
+  if op.series then
+    count(tally(TOOL_TALLY, op.series), refusal and 'refused' or 'calls')
+  end
+  if refusal then
+    return refusal
+  end
+  if op.already_sent then
+    count(tally(REFUSAL_TALLY, op.plan.service .. '\t\t\t\tfail_open'), 'count')
+  end
+
+  local amounts = {[op.measure] = 1}
+  local answer = {verdict = 'granted', tools = tool_budget(op.plan, accounts)}
+  audit(op.plan.trails, {event = op.series and 'tool_call' or 'turn', subject = op.subject, amounts = amounts})
+  write_record(
+    op.call, {state = 'charged', amounts = amounts, ticket = op.ticket, answer = answer},
+    op.ticket and REFUND_WINDOW_MS or REPEAT_WINDOW_MS)
+  answer.shadows = found.shadows
+  return answer
+end

@@ -1,0 +1,41 @@
+-- open: starts or resumes a scope. A run takes a turn the first time that it is opened.
+--
+-- plan, subject  as for reserve
+-- own            the index of the scope's target
+-- unknown        measures that cannot be bounded for the model that the scope will use
+--
+-- verdict: granted, with the scope's own `limits` as stored; exhausted; unenforceable
+
+function operations.open(op)
+  local accounts, failure = enter(op.plan, true)
+  if not accounts then
+    return failure
+  end
+  local scope, target = accounts[op.own], op.plan.targets[op.own]
+  if op.unknown then
+    local found = weigh(op.plan, accounts, MODEL_MEASURES, NONE, NONE, op.unknown)
+    if found.unenforceable then
+      return refuse(op, accounts, 'unenforceable', found.unenforceable)
+    end
+  end
+  if target.kind == 'run' and not scope.opened then
+    local refusal = spend_one(op, accounts, 'turns')
+    if refusal then
+      scope.ended_ms = now
+      return refusal
+    end
+    scope.opened = true
+    call('ZADD', OPEN_RUNS, idle_deadline(scope), op.plan.run_id)
+  end
+  return {verdict = 'granted', limits = scope.limits}
+end
+
+-- greet: notes that a guarded process has joined the run at `key`, if there is such a run.
+function operations.greet(op)
+  local run = read_field(op.key, op.field)
+  if run and not run.connected then
+    run.connected = true
+    write_field(op.key, op.field, run)
+  end
+  return {}
+end

@@ -1,0 +1,68 @@
+-- reserve: holds a model call's worst case in every account of its plan, or in none.
+--
+-- id, call      the call's id, and the key of its record
+-- plan, subject see `ledger/plans.py`
+-- most, least   amounts asked for, and the smallest that would do (default: `most`)
+-- unknown       the set of measures that cannot be bounded
+-- ticket        kept for the sidecar, which needs it to settle
+-- can_count     the caller has a tighter bound to try, so do not refuse on input or cost yet
+-- may_wait      the caller is willing to wait for other holds
+-- already_sent  record it whatever the caps say
+-- wants_tools   include the tool budget in the answer
+--
+-- verdict: granted, tight (ask again within `room`), count, wait, exhausted, busy, unenforceable
+
+local MODEL_MEASURES = {'model_requests', 'wall_ms', 'cost_nanos', 'input_tokens', 'output_tokens'}
+local ONE_REQUEST = {model_requests = 1}
+
+local function hold(op, accounts)
+  local most = op.most
+  most.model_requests = nil
+  for index, account in ipairs(accounts) do
+    -- A request counts once it is sent, whatever it turns out to cost.
+    add_amounts(account.spent, ONE_REQUEST, 1)
+    add_amounts(account.held, most, 1)
+    if op.plan.targets[index].kind == 'run' then
+      account.needed = account.needed or {}
+      account.needed.wall_ms = now - account.started_ms
+    end
+  end
+  local tools = op.wants_tools and tool_budget(op.plan, accounts)
+  local answer = {verdict = 'granted', tools = tools}
+  write_record(op.call, {state = 'held', amounts = most, ticket = op.ticket, answer = tools and answer})
+  call('ZADD', LEASES, now + settings.lease_ms, op.id)
+  return answer
+end
+
+function operations.reserve(op)
+  local record = read_record(op.call)
+  if record then
+    return answer_again(record)
+  end
+  local accounts, failure = enter(op.plan)
+  if not accounts then
+    return failure
+  end
+  if op.already_sent then
+    count(tally(REFUSAL_TALLY, op.plan.service .. '\t\t\t\tfail_open'), 'count')
+    return hold(op, accounts)
+  end
+
+  local least = op.least or op.most
+  op.most.model_requests, least.model_requests = 1, 1
+  local found = weigh(op.plan, accounts, MODEL_MEASURES, op.most, least, op.unknown or NONE)
+  local blocker = found.unenforceable or found.exhausted
+  if blocker and op.can_count and (blocker.measure == 'cost_nanos' or blocker.measure == 'input_tokens') then
+    return {verdict = 'count'}
+  elseif blocker then
+    return refuse(op, accounts, found.unenforceable and 'unenforceable' or 'exhausted', blocker)
+  elseif found.tight then
+    return {verdict = 'tight', obstacle = found.tight, room = found.room}
+  elseif found.busy then
+    return op.may_wait and {verdict = 'wait'} or refuse(op, accounts, 'busy', found.busy)
+  end
+  note_shadows(op, found)
+  local answer = hold(op, accounts)
+  answer.shadows = found.shadows
+  return answer
+end

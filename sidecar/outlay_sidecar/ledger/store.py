@@ -1,0 +1,110 @@
+"""The ledger's door: checks that the server is fit, runs operations, and tracks its health."""
+
+import logging
+from collections.abc import AsyncIterator, Iterable
+from contextlib import asynccontextmanager
+from typing import Any
+
+from msgspec import json, msgpack
+from redis.exceptions import RedisError
+
+from outlay.errors import ConfigError
+from outlay.protocol import MAX_WIDTH
+from outlay_sidecar.ledger.keys import FORMAT_KEY, Shard, all_shards
+from outlay_sidecar.ledger.lane import Lane, Operation, StoreUnavailable
+from outlay_sidecar.ledger.records import FORMAT_VERSION, Answer, Format
+from outlay_sidecar.ledger.topology import Topology
+from outlay_sidecar.policy.model import Policy
+
+log = logging.getLogger("outlay.store")
+
+
+class Store:
+    def __init__(self, url: str, policy: Policy) -> None:
+        self.shard_by = policy.shard_by
+        self.shards = all_shards(policy.shard_by)
+        self.fault: str | None = None  # why the store could not be used, when last tried
+        self._topology = Topology(url)
+        self._lanes = [Lane(shard, self._topology) for shard in self.shards]
+        self.configure(policy)
+
+    def configure(self, policy: Policy, now_ms: int | None = None) -> None:
+        """`now_ms` stops the ledger's clock at that time, for tests."""
+        settings = {
+            "retention_ms": policy.retention_days * 86_400_000,
+            "audit_rows": policy.audit_rows,
+            "lease_ms": policy.lease_ms,
+            "run_idle_ms": policy.run_idle_ms,
+            "max_width": MAX_WIDTH,
+            "now_ms": now_ms,
+        }
+        for lane in self._lanes:
+            lane.settings = msgpack.encode(settings)
+
+    def now_ms(self, shard: Shard) -> int:
+        return self._lanes[shard.number].now_ms
+
+    async def check(self) -> None:
+        """Raise ConfigError unless the server will keep the ledger, and holds one we can read."""
+        ours = Format(version=FORMAT_VERSION, shard_by=self.shard_by)
+        async with self.reading() as client:
+            if unsafe := await self._topology.eviction_policies() - {"noeviction"}:
+                raise ConfigError(
+                    f"Redis has maxmemory-policy {min(unsafe)}, so it may drop counters, and a "
+                    "dropped counter is a fresh budget. Set `maxmemory-policy noeviction`."
+                )
+            stored = await client.get(FORMAT_KEY) or await client.set(
+                FORMAT_KEY, json.encode(ours), nx=True, get=True
+            )
+        theirs = json.decode(stored, type=Format) if stored else ours
+        if theirs.version != FORMAT_VERSION:
+            raise ConfigError(
+                f"This ledger has format {theirs.version}, and this Outlay reads format "
+                f"{FORMAT_VERSION}. Upgrade Outlay."
+            )
+        if theirs.shard_by != self.shard_by:
+            raise ConfigError(
+                f"This ledger was made with shard_by: {theirs.shard_by or 'null'}, and the policy "
+                f"has {self.shard_by or 'null'}. Changing it would hand out fresh counters: put "
+                "it back, or use an empty Redis."
+            )
+
+    async def run(self, shard: Shard, operation: Operation, keys: Iterable[str] = ()) -> Answer:
+        try:
+            answer = await self._lanes[shard.number].submit(operation, keys)
+        except StoreUnavailable as error:
+            self._note_fault(str(error))
+            raise
+        if self.fault:
+            log.warning("The store is back.")
+            self.fault = None
+        if answer.error:
+            raise StoreUnavailable(f"a record could not be used: {answer.error}")
+        return answer
+
+    @asynccontextmanager
+    async def reading(self) -> AsyncIterator[Any]:
+        """A client for plain reads."""
+        try:
+            yield self._topology.client
+        except (RedisError, OSError) as error:
+            raise StoreUnavailable(str(error) or "no answer in time") from error
+
+    async def read_each(self, command: str, keys: Iterable[str], *arguments: Any) -> list[Any]:
+        """The same read on many keys, in one round trip."""
+        async with self.reading() as client:
+            pipeline = client.pipeline(transaction=False)
+            for key in keys:
+                getattr(pipeline, command)(key, *arguments)
+            replies: list[Any] = await pipeline.execute()
+        return replies
+
+    async def close(self) -> None:
+        for lane in self._lanes:
+            await lane.close()
+        await self._topology.close()
+
+    def _note_fault(self, reason: str) -> None:
+        if not self.fault:
+            log.error("The store is unavailable, so requests are refused: %s", reason)
+        self.fault = reason

@@ -1,0 +1,98 @@
+"""Puts a sidecar together and serves it."""
+
+import asyncio
+import socket
+from collections.abc import AsyncIterator, Iterator
+from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
+from dataclasses import dataclass
+
+import uvicorn
+
+from outlay.errors import ConfigError
+from outlay.protocol import MAX_MESSAGE_BYTES
+from outlay_sidecar.api.access import Access
+from outlay_sidecar.api.app import create_app
+from outlay_sidecar.ledger.lane import StoreUnavailable
+from outlay_sidecar.ledger.store import Store
+from outlay_sidecar.policy import PolicySource
+from outlay_sidecar.service.engine import Engine
+from outlay_sidecar.service.upkeep import Upkeep
+from outlay_sidecar.telemetry import Telemetry
+
+DRAIN_S = 10
+MAX_CONNECTIONS = 10_000
+
+
+@dataclass
+class Options:
+    redis_url: str
+    policy: PolicySource
+    token: str | None = None
+    admin_token: str | None = None
+    ledger_metrics: bool = True
+
+
+class _Server(uvicorn.Server):
+    """Leaves signals to whoever runs it, and starts and stops without polling."""
+
+    def __init__(self, config: uvicorn.Config) -> None:
+        super().__init__(config)
+        self.listening = asyncio.Event()
+        self.stopping = asyncio.Event()
+
+    @contextmanager
+    def capture_signals(self) -> Iterator[None]:
+        yield
+
+    async def main_loop(self) -> None:
+        self.listening.set()
+        await self.stopping.wait()
+
+
+@asynccontextmanager
+async def running(options: Options, sock: socket.socket) -> AsyncIterator[Engine]:
+    """Serve on a bound socket until the block ends, then finish what was begun."""
+    async with AsyncExitStack() as stack:
+        store = Store(options.redis_url, options.policy.current)
+        stack.push_async_callback(store.close)
+        try:
+            await store.check()
+        except StoreUnavailable as error:
+            raise ConfigError(f"Redis cannot be used: {error}") from None
+
+        telemetry = Telemetry(store, options.policy, options.ledger_metrics)
+        await stack.enter_async_context(telemetry.running())
+        engine = Engine(store, options.policy.current, telemetry)
+        stack.callback(asyncio.create_task(Upkeep(engine, options.policy).run()).cancel)
+
+        config = uvicorn.Config(
+            create_app(engine, Access(options.token, options.admin_token)),
+            http="httptools",
+            ws="websockets-sansio",
+            ws_max_size=2 * MAX_MESSAGE_BYTES,
+            # An idle agent reads nothing, so it would answer no ping.
+            ws_ping_interval=None,
+            ws_per_message_deflate=False,
+            lifespan="off",
+            log_config=None,
+            access_log=False,
+            proxy_headers=False,
+            server_header=False,
+            date_header=False,
+            limit_concurrency=MAX_CONNECTIONS,
+            timeout_graceful_shutdown=DRAIN_S,
+        )
+        if sock.family != socket.AF_UNIX:
+            # Accepted sockets inherit this, so those of vanished hosts are closed in time.
+            sock.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+        server = _Server(config)
+        serving = asyncio.create_task(server.serve([sock]))
+        listening = asyncio.create_task(server.listening.wait())
+        await asyncio.wait([serving, listening], return_when=asyncio.FIRST_COMPLETED)
+        try:
+            if not serving.done():
+                yield engine
+        finally:
+            listening.cancel()
+            server.stopping.set()
+            await serving

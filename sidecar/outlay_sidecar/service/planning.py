@@ -1,0 +1,187 @@
+"""Works out which accounts and rules apply to a caller."""
+
+from collections.abc import Iterator
+from fnmatch import fnmatchcase
+
+from outlay_sidecar.ledger import keys
+from outlay_sidecar.ledger.keys import OWN_FIELD, Shard
+from outlay_sidecar.ledger.plans import Plan, Target, upkeep_for
+from outlay_sidecar.ledger.records import About, Rule, by_measure
+from outlay_sidecar.ledger.windows import window_around
+from outlay_sidecar.messages import Context, Scope
+from outlay_sidecar.policy.model import Budget, Policy
+from outlay_sidecar.service.problems import Rejected
+
+Attributes = dict[str, str]
+CALL_ATTRIBUTES = frozenset({"model", "provider"})
+
+
+def shard_for(policy: Policy, attributes: Attributes) -> Shard:
+    if policy.shard_by is None:
+        return keys.shard(0)
+    return keys.shard_of(attributes.get(policy.shard_by, ""))
+
+
+def matches(budget: Budget, attributes: Attributes) -> bool:
+    return all(
+        name in attributes and any(fnmatchcase(attributes[name], glob) for glob in globs)
+        for name, globs in budget.match.items()
+    )
+
+
+def rule_of(budget: Budget) -> Rule:
+    return Rule(name=budget.name, limits=by_measure(budget.limits), shadow=budget.shadow)
+
+
+def add_standing(plan: Plan, budget: Budget, by: Attributes, now_ms: int) -> None:
+    about = About(kind="standing", name=budget.name, attributes=by, rules=[rule_of(budget)])
+    if budget.window:
+        about.window = budget.window
+        about.starts_ms, about.resets_ms = window_around(now_ms, budget.window, budget.timezone)
+    counter = keys.digest(budget.name, sorted(by.items()), budget.window)
+    key = plan.shard.standing_account(counter, about.starts_ms or 0)
+    _add(plan, about, Target(key=key, field=OWN_FIELD, kind="standing", upkeep=""))
+
+
+def _add(plan: Plan, about: About, target: Target) -> None:
+    target.rules = about.rules
+    target.upkeep = upkeep_for(about, target.key, plan.shard)
+    plan.targets.append(target)
+    plan.abouts.append(about)
+
+
+class _Sight:
+    """What `match` and `by` see from one scope.
+
+    Where an inner scope sets an attribute anew, both values count. Otherwise code could leave a
+    budget by changing its tenant, or a subagent's attribute could hide behind its parent's.
+    """
+
+    def __init__(self, first: Attributes, last: Attributes, names: Attributes) -> None:
+        self.first, self.last, self._names = first, last, names
+
+    def within(self, scope: Scope) -> "_Sight":
+        names = {**self._names, "name": scope.name or scope.id}
+        if scope.kind in ("agent", "subagent"):
+            names["agent"] = names["name"]
+        return _Sight(scope.attributes | self.first, self.last | scope.attributes, names)
+
+    def views(self, call: Attributes) -> list[Attributes]:
+        views = (self.first | self._names, self._names | self.last)
+        return [view | call for view in views]
+
+    def counters(self, budget: Budget, call: Attributes) -> Iterator[tuple[Attributes, Attributes]]:
+        """The `by` values of each of the budget's counters that applies, and the view it fits."""
+        seen = []
+        for view in self.views(call):
+            by = {name: view.get(name, "") for name in budget.by}
+            if by not in seen and matches(budget, view):
+                seen.append(by)
+                yield by, view
+
+
+class Planner:
+    """Builds one plan. `call` holds the model and provider of a model request."""
+
+    def __init__(self, policy: Policy, context: Context, call: Attributes) -> None:
+        self._policy = policy
+        self._call = call
+        self._scopes = scopes = context.scopes
+        if scopes[0].kind in ("agent", "subagent"):
+            raise Rejected("invalid", "The outermost scope must be a run or a thread.")
+        self._sights = []
+        sight = _Sight(context.resource, context.resource, {})
+        for scope in scopes:
+            sight = sight.within(scope)
+            self._sights.append(sight)
+        self.shard = shard_for(policy, sight.first)
+        service = sight.first.get("service.name", "unknown_service")
+        self._plan = Plan(self.shard, [], [], scopes, service, **call)
+
+    def plan(self, now_ms: int) -> Plan:
+        parent = None
+        for depth in range(1, len(self._scopes) + 1):
+            parent = self._add_scope(depth, parent) or parent
+        for budget in self._policy.budgets:
+            if budget.scope == "standing":
+                for by, view in self._sights[-1].counters(budget, self._call):
+                    self._require_same_shard(view, f"Budget {budget.name!r}")
+                    add_standing(self._plan, budget, by, now_ms)
+        return self._plan
+
+    def _add_scope(self, depth: int, parent: int | None) -> int | None:
+        """Returns the number of the scope's own target, if it has one of its own in this shard."""
+        plan, scope, sight = self._plan, self._scopes[depth - 1], self._sights[depth - 1]
+        wraps = scope.process and any(inner.kind == "run" for inner in self._scopes[depth:])
+        rules, apart = self._budgets_of(scope, sight, wraps)
+        above = plan.targets[parent - 1] if parent else None
+
+        if scope.kind in ("run", "thread"):
+            key, field = plan.shard.scope(scope.kind, scope.id), OWN_FIELD
+        elif above:
+            key, field = above.key, keys.digest(above.field, scope.id)
+        if shard_for(self._policy, sight.first) is not self.shard or not (
+            above or scope.kind in ("run", "thread")
+        ):
+            if rules or apart or scope.limits:
+                self._reject_spanning(f"The {scope.kind} {scope.id!r}")
+            return None
+        if any(target.key == key and target.field == field for target in plan.targets):
+            raise Rejected("invalid", f"The {scope.kind} {scope.id!r} is inside itself.")
+
+        own = Target(key=key, field=field, kind=scope.kind, upkeep="", depth=depth, parent=parent)
+        own.limits, own.wraps = by_measure(scope.limits), wraps
+        own.clock, own.turns = self._is_own(depth), self._takes_turns(depth)
+        about = About(kind=scope.kind, id=scope.id, name=scope.name, rules=rules)
+        about.service, about.attributes = plan.service, scope.attributes
+        about.parent = above.field if above and above.key == key else None
+        _add(plan, about, own)
+        number = len(plan.targets)
+
+        for budget, by in apart:
+            target = Target(
+                key=key, field=keys.digest(field, budget.name, by), kind=scope.kind, upkeep=""
+            )
+            target.depth, target.clock, target.turns = depth, own.clock, own.turns
+            _add(
+                plan,
+                About(kind="apart", parent=field, attributes=by, rules=[rule_of(budget)]),
+                target,
+            )
+        return number
+
+    def _budgets_of(
+        self, scope: Scope, sight: _Sight, wraps: bool
+    ) -> tuple[list[Rule], list[tuple[Budget, Attributes]]]:
+        """Rules on the scope's own account, and budgets that count only some of its calls."""
+        # A server's many runs each get the run budget; its process gets it for the other calls.
+        serves = scope.process and self._policy.run_boundary != "process"
+        rules, apart = [], []
+        for budget in self._policy.budgets:
+            if budget.scope != scope.kind or (serves and wraps):
+                continue
+            for by, _ in sight.counters(budget, self._call):
+                if serves or by or CALL_ATTRIBUTES & budget.match.keys():
+                    apart.append((budget, by))
+                else:
+                    rules.append(rule_of(budget))
+        return rules, apart
+
+    def _is_own(self, depth: int) -> bool:
+        """Whether no subagent stands between this scope and the caller."""
+        return not any(s.kind == "subagent" and not s.handoff for s in self._scopes[depth:])
+
+    def _takes_turns(self, depth: int) -> bool:
+        kind = self._scopes[depth - 1].kind
+        return self._is_own(depth) and all(inner.kind != kind for inner in self._scopes[depth:])
+
+    def _require_same_shard(self, view: Attributes, what: str) -> None:
+        if shard_for(self._policy, view) is not self.shard:
+            self._reject_spanning(what)
+
+    def _reject_spanning(self, what: str) -> None:
+        raise Rejected(
+            "invalid",
+            f"{what} has limits that would span shards. Set {self._policy.shard_by!r} once, on "
+            "the outermost scope that has limits or in OTEL_RESOURCE_ATTRIBUTES.",
+        )

@@ -1,0 +1,149 @@
+"""Turns what the ledger found in the way into a refusal that a person can act on."""
+
+import shlex
+from typing import Literal
+
+from outlay_sidecar.ledger.plans import Plan
+from outlay_sidecar.ledger.records import Answer, Obstacle
+from outlay_sidecar.ledger.windows import iso_time
+from outlay_sidecar.messages import Decision, Refusal, Scoped
+from outlay_sidecar.money import format_usd
+from outlay_sidecar.service.engine import Engine
+from outlay_sidecar.telemetry import Exhaustion
+
+_NOUNS = {
+    "model_requests": "model request",
+    "turns": "turn",
+    "input_tokens": "input token",
+    "output_tokens": "output token",
+    "writes": "write",
+    "destructive": "destructive call",
+}
+
+
+def _amount(measure: str, value: int) -> str:
+    if measure == "cost_nanos":
+        return format_usd(value)
+    if measure == "wall_ms":
+        return f"{value / 1000:,g} s"
+    return f"{value:,} {_NOUNS[measure]}{'' if value == 1 else 's'}"
+
+
+def _owner(plan: Plan, obstacle: Obstacle) -> str:
+    depth, about = plan.targets[obstacle.target - 1].depth, plan.abouts[obstacle.target - 1]
+    if depth is None:
+        values = ", ".join(f"{name}={value}" for name, value in about.attributes.items())
+        return f"Budget {obstacle.budget!r}" + (f" for {values}" if values else "")
+    scope = plan.scopes[depth - 1]
+    named = f"{scope.kind} {scope.name or scope.id!r}"
+    return f"Budget {obstacle.budget!r} of {named}" if obstacle.budget else f"The {named}"
+
+
+def _remedy(plan: Plan, obstacle: Obstacle) -> str:
+    depth, about = plan.targets[obstacle.target - 1].depth, plan.abouts[obstacle.target - 1]
+    measure = obstacle.measure
+    flag = "--max-cost USD" if measure == "cost_nanos" else f"--max-{measure.replace('_', '-')} N"
+    if depth is None:
+        by = [word for pair in about.attributes.items() for word in ("--by", "=".join(pair))]
+        grant = f"`outlay grant {shlex.join(['--budget', about.name, *by])} {flag} --why TEXT`"
+        reset = f"It resets at {iso_time(about.resets_ms)}. " if about.resets_ms else ""
+        return f"{reset}To allow more now: {grant}."
+    scope = plan.scopes[depth - 1]
+    if scope.kind in ("run", "thread"):
+        return (
+            f"To allow more, start a new {scope.kind} with a higher limit, or top up this one: "
+            f"`outlay grant {shlex.quote(scope.id)} {flag} --why TEXT`."
+        )
+    return f"To allow more, raise the {scope.kind}'s limit."
+
+
+def _whose(
+    plan: Plan, obstacle: Obstacle
+) -> tuple[Literal["thread", "run", "ancestor", "standing"], str | None]:
+    """How the limit's owner stands to the caller, and its thread's id if it is an ancestor."""
+    depth = plan.targets[obstacle.target - 1].depth
+    if depth is None:
+        return "standing", None
+    owner, outer, inner = plan.scopes[depth - 1], plan.scopes[:depth], plan.scopes[depth:]
+    nested = ("subagent", "thread") if owner.kind != "run" else ("subagent",)
+    if any(scope.kind in nested for scope in inner):
+        threads = [scope.id for scope in outer if scope.kind in ("thread", "subagent")]
+        return "ancestor", threads[-1] if threads and owner.kind != "agent" else owner.id
+    return "run" if owner.kind == "run" else "thread", None
+
+
+def describe(plan: Plan, obstacle: Obstacle, outcome: str, waited_ms: int = 0) -> Refusal:
+    """`outcome` is exhausted, busy, cut or shadow."""
+    measure = obstacle.measure
+    cap, spent = _amount(measure, obstacle.cap), _amount(measure, obstacle.spent)
+    if obstacle.upper_bound:
+        spent = f"up to {spent}"
+    message = f"{_owner(plan, obstacle)} has a limit of {cap} (max_{measure}) and has used {spent}"
+    if outcome == "busy":
+        message += (
+            f", but calls in flight hold {_amount(measure, obstacle.held)}. This request waited "
+            f"{waited_ms / 1000:.3g} s for them, and was not sent. Try again, give requests a "
+            "lower output limit, or raise `max_wait_ms` in the policy."
+        )
+    elif outcome == "cut":
+        message += f", so the reply was cut short at what was left. {_remedy(plan, obstacle)}"
+    else:
+        if measure != "wall_ms":
+            message += f"; this could have taken it to {_amount(measure, obstacle.observed)}"
+        verdict = "would have been refused" if outcome == "shadow" else "was refused"
+        message += f", so it {verdict}. {_remedy(plan, obstacle)}"
+
+    scope, owner_thread_id = _whose(plan, obstacle)
+    target, about = plan.targets[obstacle.target - 1], plan.abouts[obstacle.target - 1]
+    return Refusal(
+        message=message,
+        limit=f"max_{measure}",
+        limit_value=obstacle.cap,
+        observed=obstacle.observed,
+        observed_is_upper_bound=obstacle.upper_bound,
+        scope=scope,
+        budget=obstacle.budget or about.name or about.id or target.kind,
+        spent=obstacle.spent,
+        held=obstacle.held,
+        run_id=plan.run_id,
+        owner_thread_id=owner_thread_id,
+        resets_at=iso_time(about.resets_ms) if about.resets_ms else None,
+        waited_ms=waited_ms,
+    )
+
+
+def conclude(
+    engine: Engine,
+    message: Scoped,
+    plan: Plan,
+    answer: Answer,
+    *,
+    tool: str | None = None,
+    gaps: dict[str, str] | None = None,
+    waited_ms: int = 0,
+) -> Decision:
+    """The decision for the ledger's final answer, with its refusals reported once."""
+
+    def report(obstacle: Obstacle, outcome: str, why: str | None = None) -> Refusal:
+        refusal = describe(plan, obstacle, outcome, waited_ms)
+        if why:
+            refusal.message = f"{_owner(plan, obstacle)} cannot enforce {refusal.limit}. {why}"
+        if not answer.repeated:
+            engine.telemetry.exhausted(
+                Exhaustion(outcome, refusal, plan.service, plan.model, tool, message.traceparent)
+            )
+        return refusal
+
+    decision = Decision(decision="granted", tools=answer.tools, rules_version=engine.rules_version)
+    for obstacle in answer.shadows:
+        report(obstacle, "shadow")
+    if answer.obstacle is None:
+        return decision
+    if answer.verdict == "unenforceable":
+        decision.decision = "unenforceable"
+        why = (gaps or {}).get(answer.obstacle.measure, "It cannot be bounded for this request.")
+        decision.message = report(answer.obstacle, "unenforceable", why).message
+    else:
+        decision.decision = "busy" if answer.verdict == "busy" else "exhausted"
+        decision.refusal = report(answer.obstacle, decision.decision, None)
+    return decision

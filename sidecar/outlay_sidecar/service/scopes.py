@@ -1,0 +1,96 @@
+"""Opening and closing scopes, and what is spent outright in them: turns and tool calls."""
+
+from outlay_sidecar.ledger.keys import OWN_FIELD
+from outlay_sidecar.ledger.lane import Operation
+from outlay_sidecar.ledger.records import by_limit, series
+from outlay_sidecar.messages import (
+    ChargeTool,
+    Close,
+    Decision,
+    Done,
+    Hello,
+    Left,
+    Open,
+    Remaining,
+    Turn,
+    Welcome,
+)
+from outlay_sidecar.service import refusals
+from outlay_sidecar.service.engine import Engine
+from outlay_sidecar.service.runs import read_tree
+from outlay_sidecar.service.tickets import write_ticket
+from outlay_sidecar.views import RunView
+
+MEASURE_OF_EFFECT = {"write": "writes", "destructive": "destructive"}
+
+
+async def hello(engine: Engine, message: Hello) -> Welcome:
+    if message.run_id:
+        for shard in engine.store.shards:
+            key = shard.scope("run", message.run_id)
+            await engine.store.run(shard, {"op": "greet", "key": key, "field": OWN_FIELD}, [key])
+    return Welcome(
+        rules=engine.rules,
+        rules_version=engine.rules_version,
+        has_budgets=bool(engine.policy.budgets),
+    )
+
+
+async def open_scope(engine: Engine, message: Open) -> Decision:
+    plan = engine.plan(message.context, message.model)
+    operation: Operation = {"op": "open", "plan": plan.packed, "subject": plan.subject()}
+    operation["own"] = plan.index_of(len(plan.scopes))
+    known_gaps = engine.catalog.gaps_for(message.model) if message.model else {}
+    if gaps := {name.removeprefix("max_"): why for name, why in known_gaps.items()}:
+        operation["unknown"] = dict.fromkeys(gaps, True)
+    answer = await engine.apply(plan, operation)
+    decision = refusals.conclude(engine, message, plan, answer, gaps=gaps)
+    decision.limits = by_limit(answer.limits)
+    return decision
+
+
+async def close_scope(engine: Engine, message: Close) -> RunView | Done:
+    plan = engine.plan(message.context)
+    own = plan.targets[plan.index_of(len(plan.scopes)) - 1]
+    operation = {"op": "close", "key": own.key, "field": own.field, "outcome": message.status}
+    if own.kind == "run":
+        operation["run_id"] = plan.run_id
+    await engine.store.run(plan.shard, operation, [own.key])
+    if message.report and own.field == OWN_FIELD:
+        return await read_tree(engine.store, plan.shard, own.key) or Done()
+    return Done()
+
+
+async def remaining(engine: Engine, message: Remaining) -> Left:
+    plan = engine.plan(message.context)
+    answer = await engine.apply(plan, {"op": "remaining", "plan": plan.packed})
+    return Left(remaining=by_limit(answer.room), tools=answer.tools or {})
+
+
+async def take_turn(engine: Engine, message: Turn) -> Decision:
+    plan = engine.plan(message.context)
+    key = plan.shard.call(message.id)
+    operation = {"op": "charge", "call": key, "plan": plan.packed, "subject": plan.subject()}
+    answer = await engine.apply(plan, operation | {"measure": "turns"}, [key])
+    return refusals.conclude(engine, message, plan, answer)
+
+
+async def charge_tool(engine: Engine, message: ChargeTool) -> Decision:
+    plan = engine.plan(message.context)
+    key = plan.shard.call(message.id)
+    ticket = plan.ticket(
+        plan.subject(tool=message.tool, key=message.key),
+        series(plan.service, message.effect, message.tool),
+    )
+    operation = {
+        "op": "charge",
+        "call": key,
+        "plan": plan.packed,
+        "measure": MEASURE_OF_EFFECT[message.effect],
+        "subject": ticket.subject,
+        "series": ticket.series,
+        "ticket": write_ticket(ticket),
+        "already_sent": message.already_sent,
+    }
+    answer = await engine.apply(plan, operation, [key])
+    return refusals.conclude(engine, message, plan, answer, tool=message.tool)

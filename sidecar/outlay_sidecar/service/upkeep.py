@@ -1,0 +1,72 @@
+"""What happens with time: leases run out, runs go idle, requests time out, the policy changes."""
+
+import asyncio
+import logging
+from contextlib import suppress
+
+from outlay_sidecar.ledger.keys import OWN_FIELD, Shard
+from outlay_sidecar.ledger.lane import StoreUnavailable
+from outlay_sidecar.policy import PolicySource
+from outlay_sidecar.service import approvals, calls
+from outlay_sidecar.service.engine import Engine
+
+log = logging.getLogger("outlay.upkeep")
+
+INTERVAL_S = 1.0
+_BATCH = 200
+
+
+class Upkeep:
+    """Every sidecar does this. Each step is safe to repeat, so they need no leader."""
+
+    def __init__(self, engine: Engine, source: PolicySource) -> None:
+        self._engine = engine
+        self._source = source
+        self._notices: set[asyncio.Task[None]] = set()
+
+    async def run(self) -> None:
+        while True:
+            try:
+                self.reload_policy()
+                with suppress(StoreUnavailable):  # the store reports this itself, once
+                    await self.sweep()
+            except Exception:
+                log.exception("Upkeep failed, and will be tried again.")
+            await asyncio.sleep(INTERVAL_S)
+
+    def reload_policy(self) -> None:
+        if not self._source.reload():
+            return
+        if self._source.current.shard_by != self._engine.store.shard_by:
+            self._source.error = "shard_by cannot change: it would hand out fresh counters"
+            log.error("The policy was not reloaded: %s.", self._source.error)
+        else:
+            self._engine.adopt(self._source.current)
+
+    async def sweep(self) -> None:
+        for shard in self._engine.store.shards:
+            while await self._sweep_some(shard):
+                pass
+
+    async def _sweep_some(self, shard: Shard) -> bool:
+        """Returns whether there may be more."""
+        engine = self._engine
+        webhook = engine.policy.approvals and engine.policy.approvals.webhook
+        operation = {"op": "due", "limit": _BATCH, "notices": bool(webhook)}
+        due = (await engine.store.run(shard, operation)).due
+        assert due
+        for approval_id in due.notices:
+            task = asyncio.create_task(approvals.notify(engine, shard, approval_id, webhook or ""))
+            self._notices.add(task)
+            task.add_done_callback(self._notices.discard)
+        await asyncio.gather(
+            *(calls.expire(engine, call_id) for call_id in due.holds),
+            *(approvals.time_out(engine, shard, approval_id) for approval_id in due.approvals),
+            *(self._finish_idle(shard, run_id) for run_id in due.runs),
+        )
+        return _BATCH in (len(due.holds), len(due.runs), len(due.approvals))
+
+    async def _finish_idle(self, shard: Shard, run_id: str) -> None:
+        key = shard.scope("run", run_id)
+        operation = {"op": "close", "key": key, "field": OWN_FIELD, "run_id": run_id}
+        await self._engine.store.run(shard, operation, [key])
