@@ -37,7 +37,17 @@ TokenKind = Literal[
     "output_image",
     "output_video",
 ]
-UnitKind = Literal["requests", "web_searches"]
+UnitKind = Literal[
+    "requests",
+    "web_searches",
+    "storage_searches",
+    "maps_searches",
+    "code_executions",
+    "images",
+    "input_audio_seconds",
+    "input_characters",
+    "video_seconds",
+]
 
 
 class Limits(Struct, kw_only=True):

@@ -1,0 +1,147 @@
+"""Prints the installed genai-prices data as listings. Only this module imports that package."""
+
+import re
+import sys
+from collections.abc import Iterator
+from datetime import UTC, date, datetime, time
+from decimal import Decimal
+from fractions import Fraction
+
+import msgspec
+from genai_prices import types as source
+from genai_prices.data_snapshot import get_snapshot
+
+from outlay_sidecar.pricing.listings import Listing, Prices, Seller
+from outlay_sidecar.pricing.names import stem
+
+# Their key for a fee: our unit, and how many of it the price is for.
+_FEES = {
+    "requests_kcount": ("requests", 1000),
+    "web_searches_kcount": ("web_searches", 1000),
+    "storage_searches_kcount": ("storage_searches", 1000),
+    "input_mchars": ("input_characters", 10**6),
+    "audio_hours": ("input_audio_seconds", 3600),
+    "input_audio_hours": ("input_audio_seconds", 3600),
+}
+_TOKEN_RATE = re.compile(
+    r"((input|output)(_audio|_image|_video)?|output_reasoning"
+    r"|cache(_audio|_image|_video)?_read|cache_write(_1h|_12h)?)_mtok"
+)
+_UP_TO_PATH = re.compile(r"https://(\[[^\]]*\]|\([^)]*\)|[^/])*")
+
+Rate = Decimal | source.TieredPrices
+Constraint = source.StartDateConstraint | source.TimeOfDateConstraint | None
+
+
+def _seller(provider: source.Provider) -> Seller:
+    listings = [listing for model in provider.models if (listing := _listing(model))]
+    host_only = _UP_TO_PATH.match(provider.api_pattern)
+    return Seller(
+        id=provider.id,
+        url_pattern=host_only[0] if host_only else provider.api_pattern,
+        listings=msgspec.Raw(msgspec.json.encode(listings)),
+        makes=_pattern(provider.model_match) if provider.model_match else None,
+        resells=provider.fallback_model_providers or [],
+    )
+
+
+def _listing(model: source.ModelInfo) -> Listing | None:
+    """None for a model that cannot be billed in full, which so counts as unknown."""
+    periods = model.prices
+    if isinstance(periods, source.ModelPrice):
+        periods = [source.ConditionalPrice(prices=periods)]
+    keys = {key for period in periods for key in _rates(period.prices)}
+    if not all(key in _FEES or _TOKEN_RATE.fullmatch(key) for key in keys):
+        return None
+    if not keys and not model.id.endswith((":free", "moderation")):
+        return None
+    return Listing(
+        id=model.id,
+        pattern=_pattern(model.match),
+        stems=sorted({stem(name) for name in (model.id, *_literals(model.match))}),
+        prices=[_prices(period.prices, period.constraint) for period in periods],
+        variants=[
+            _prices(variant.prices, variant.constraint, next(iter(variant.when.items())))
+            for variant in model.price_variants or ()
+            if variant.when.keys() in ({"service_tier"}, {"speed"})
+        ],
+        context_window=model.context_window,
+    )
+
+
+def _rates(prices: source.ModelPrice) -> dict[str, Rate]:
+    return {key: rate for key, rate in vars(prices).items() if rate is not None}
+
+
+def _prices(
+    prices: source.ModelPrice, when: Constraint, option: tuple[str, str] | None = None
+) -> Prices:
+    rates = _rates(prices)
+    tokens = {key.removesuffix("_mtok"): rates[key] for key in rates if key.endswith("_mtok")}
+    starts = sorted({0, *(start for rate in tokens.values() for start in _steps(rate))})
+    converted = Prices(
+        ladder={
+            start: {kind: str(_rate_above(rate, start)) for kind, rate in tokens.items()}
+            for start in starts
+        },
+        fees={
+            unit: str(Fraction(max(_steps(rates[key]).values())) / per)
+            for key, (unit, per) in _FEES.items()
+            if key in rates
+        },
+        option=option,
+    )
+    if isinstance(when, source.StartDateConstraint):
+        converted.since = when.start_date
+    elif when:
+        converted.hours = _in_utc(when.start_time), _in_utc(when.end_time)
+    return converted
+
+
+def _steps(rate: Rate) -> dict[int, Decimal]:
+    if isinstance(rate, Decimal):
+        return {0: rate}
+    return {0: rate.base} | {tier.start: tier.price for tier in rate.tiers}
+
+
+def _rate_above(rate: Rate, start: int) -> Decimal:
+    steps = _steps(rate)
+    return steps[max(step for step in steps if step <= start)]
+
+
+def _in_utc(hour: time) -> time:
+    return datetime.combine(date(2000, 1, 2), hour, hour.tzinfo or UTC).astimezone(UTC).time()
+
+
+def _pattern(clause: source.MatchLogic) -> str:
+    """A regular expression to match at the start of a lower-case name."""
+    match clause:
+        case source.ClauseOr(clauses):
+            return "|".join(f"(?:{_pattern(each)})" for each in clauses)
+        case source.ClauseAnd(clauses):
+            return "".join(f"(?={_pattern(each)})" for each in clauses)
+        case source.ClauseRegex(regex):
+            return f".*?(?:{regex})"
+        case source.ClauseEquals(text):
+            return f"{re.escape(text.lower())}$"
+        case source.ClauseStartsWith(text):
+            return re.escape(text.lower())
+        case source.ClauseEndsWith(text):
+            return f".*{re.escape(text.lower())}$"
+        case source.ClauseContains(text):
+            return f".*{re.escape(text.lower())}"
+
+
+def _literals(clause: source.MatchLogic) -> Iterator[str]:
+    match clause:
+        case source.ClauseOr(clauses) | source.ClauseAnd(clauses):
+            for each in clauses:
+                yield from _literals(each)
+        case source.ClauseRegex():
+            pass
+        case _:
+            yield from vars(clause).values()
+
+
+if __name__ == "__main__":
+    sys.stdout.buffer.write(msgspec.json.encode(list(map(_seller, get_snapshot().providers))))
