@@ -7,6 +7,7 @@ import os
 from functools import cache
 from typing import Any
 
+from outlay.settings import resource
 from outlay.startup.imports import load
 
 _EXPORTERS = {
@@ -22,10 +23,11 @@ def fallback_tracer() -> Any:
         return None
     protocol = _otlp_setting("PROTOCOL") or "http/protobuf"
     try:
+        from opentelemetry.sdk.resources import Resource
         from opentelemetry.sdk.trace import TracerProvider
         from opentelemetry.sdk.trace.export import BatchSpanProcessor
 
-        provider = TracerProvider()
+        provider = TracerProvider(resource=Resource.create(resource()))
         provider.add_span_processor(BatchSpanProcessor(load(_EXPORTERS[protocol])()))
     except Exception as error:  # telemetry must never stop a call
         import logging

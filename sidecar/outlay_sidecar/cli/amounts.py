@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from datetime import datetime
+from typing import Any
 
 from outlay_sidecar.money import format_usd
 
@@ -24,10 +25,12 @@ def amount(name: str, value: int) -> str:
 
 def amounts(by_measure: Mapping[str, int]) -> str:
     """`$0.25, 3 model requests`: whatever is not zero, cost first."""
-    parts = [format_usd(cost)] if (cost := by_measure.get("cost_nanos")) else []
+    parts = [format_usd(nanos)] if (nanos := by_measure.get("cost_nanos")) else []
     for measure, noun in _NOUNS.items():
         if count := by_measure.get(measure):
             parts.append(f"{count:,} {noun}{'' if count == 1 else 's'}")
+    if ms := by_measure.get("wall_ms"):
+        parts.append(duration(ms))
     return ", ".join(parts)
 
 
@@ -44,6 +47,10 @@ def limits(by_name: Mapping[str, int]) -> str:
     return ", ".join(limit(name, value) for name, value in by_name.items())
 
 
+def attributes(values: Mapping[str, str]) -> str:
+    return " ".join(f"{name}={value}" for name, value in values.items())
+
+
 def duration(ms: int) -> str:
     if ms < 60_000:
         return f"{ms / 1000:.1f}s"
@@ -54,3 +61,23 @@ def duration(ms: int) -> str:
 
 def local_time(timestamp: str) -> str:
     return datetime.fromisoformat(timestamp).astimezone().strftime("%Y-%m-%d %H:%M:%S")
+
+
+def cost(scope: Mapping[str, Any]) -> str:
+    """A scope's cost for a table: `<=` marks an upper bound, and `+?` calls with no price."""
+    before = "<=" if scope["upper_bound"] else ""
+    after = "+?" if scope["unpriced_requests"] else ""
+    return before + format_usd(scope["spent"]["cost_nanos"]) + after
+
+
+def caveats(scope: Mapping[str, Any]) -> list[str]:
+    """Whatever keeps a scope's spend from being the whole, exact story."""
+    sentences = []
+    if scope["upper_bound"]:
+        sentences.append("Some calls reported no usage, and are counted at their worst case.")
+    if unpriced := scope["unpriced_requests"]:
+        requests = amounts({"model_requests": unpriced})
+        sentences.append(f"The cost leaves out {requests} with no known price.")
+    if held := amounts(scope["held"]):
+        sentences.append(f"Held for calls that have not settled: {held}.")
+    return sentences

@@ -3,13 +3,14 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 from urllib.parse import quote
 
 import httpx2
 
 from outlay.errors import ConfigError, OutlayError, SidecarUnavailable
-from outlay_sidecar.cli.options import policy_path, variable
+from outlay.settings import Settings, variable
+from outlay_sidecar.cli.options import policy_path
 
 _TIMEOUT_SECONDS = 30
 
@@ -28,7 +29,7 @@ def find_sidecar(policy: Path | None = None) -> Iterator[Sidecar]:
                 "--policy cannot apply, because the sidecar at OUTLAY_URL has its own policy: "
                 "give the file to `outlay serve`, or unset OUTLAY_URL"
             )
-        yield Sidecar(url, variable("OUTLAY_TOKEN"), variable("OUTLAY_ADMIN_TOKEN"))
+        yield Sidecar(url, Settings.from_environment().token, variable("OUTLAY_ADMIN_TOKEN"))
         return
 
     from outlay_sidecar.policy import PolicySource
@@ -56,14 +57,12 @@ def open_client(url: str, token: str | None) -> httpx2.Client:
     if url.startswith("unix://"):
         transport = httpx2.HTTPTransport(uds=url.removeprefix("unix://"), verify=False)
         url = "http://localhost"
-    elif url.startswith(("http://", "https://")):
-        transport = httpx2.HTTPTransport()
     else:
-        raise ConfigError("OUTLAY_URL must start with http://, https:// or unix://")
+        transport = httpx2.HTTPTransport()
     return httpx2.Client(
         base_url=url,
         transport=transport,
-        headers={"Authorization": f"Bearer {token}"} if token else None,
+        headers={b"Authorization": f"Bearer {token}".encode()} if token else None,
         timeout=_TIMEOUT_SECONDS,
     )
 
@@ -77,6 +76,8 @@ def call(client: httpx2.Client, path: str, body: Any = None, **query: Any) -> An
         if response.is_success:
             return reply
         problem, message = reply["error"], reply["message"]
+    except httpx2.LocalProtocolError:  # its own message would quote the token
+        raise ConfigError("OUTLAY_ADMIN_TOKEN holds a control character") from None
     except httpx2.HTTPError as error:
         raise SidecarUnavailable(f"the sidecar at OUTLAY_URL does not answer: {error}") from None
     except (ValueError, KeyError, TypeError):

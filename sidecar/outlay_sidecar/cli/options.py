@@ -1,7 +1,6 @@
 """Flags that several commands share."""
 
 import inspect
-import os
 from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any
@@ -10,6 +9,7 @@ import typer
 
 from outlay.errors import ConfigError
 from outlay.protocol import LARGEST_AMOUNT
+from outlay.settings import variable
 from outlay_sidecar.money import usd_to_nanos
 
 JsonFlag = Annotated[bool, typer.Option("--json", help="Print JSON.")]
@@ -33,11 +33,6 @@ _LIMIT_HELP = {
     "max_writes": "Calls to tools that write.",
     "max_destructive": "Calls to destructive tools.",
 }
-
-
-def variable(name: str) -> str | None:
-    """An environment variable. An empty one counts as unset."""
-    return os.environ.get(name) or None
 
 
 def policy_path(flag: Path | None) -> Path | None:

@@ -1,18 +1,111 @@
 """`outlay run`: one command, guarded, as one run."""
 
-import json
 import logging
 import os
 import secrets
 import shutil
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated, Any
 
+import httpx2
 import typer
 
+from outlay import settings
 from outlay.errors import ConfigError, OutlayError
 from outlay.protocol import MAX_ID_LENGTH, ScopeSpec
-from outlay_sidecar.cli.client import Sidecar, call, find_sidecar, open_client
-from outlay_sidecar.cli.options import PolicyFlag, parse_usd, variable, with_limit_flags
+from outlay_sidecar.cli import summary
+from outlay_sidecar.cli.client import call, find_sidecar, open_client
+from outlay_sidecar.cli.options import PolicyFlag, parse_usd, with_limit_flags
 from outlay_sidecar.cli.output import say
 from outlay_sidecar.launch.command import check_guard_loads, service_name
+from outlay_sidecar.launch.environment import agent_environment
 from outlay_sidecar.launch.process import run_to_end, signals_held
+
+# As in a shell.
+_CANNOT_EXECUTE = 126
+_NOT_FOUND = 127
+
+
+@with_limit_flags
+def run(
+    *,
+    command: Annotated[list[str], typer.Argument(metavar="[--] COMMAND...")],
+    policy: PolicyFlag = None,
+    run_id: Annotated[
+        str | None, typer.Option(metavar="ID", help="Name the run, or resume it with its counts.")
+    ] = None,
+    limits: dict[str, int],
+    unbounded_hold: Annotated[
+        str | None,
+        typer.Option(metavar="USD", help="What to hold for a call that has no worst case."),
+    ] = None,
+) -> None:
+    """Run a command under a budget, with all the processes that it starts."""
+    from outlay_sidecar.launch.payload import boot_folder
+
+    logging.basicConfig(format="outlay: %(message)s")
+    enclosing = settings.inherited_path()
+    own = ScopeSpec(kind="run", id=_choose_id(run_id, enclosing), process=True, limits=limits)
+    if unbounded_hold is not None:
+        own["unbounded_hold_nanos"] = parse_usd("--unbounded-hold", unbounded_hold)
+    scopes = [*enclosing, own]
+    resource = {"service.name": service_name(command)} | settings.resource()
+    context = {"scopes": scopes, "resource": resource}
+    _require_program(command[0])
+
+    with find_sidecar(policy) as sidecar, open_client(sidecar.url, sidecar.token) as client:
+        environment = agent_environment(
+            url=sidecar.url, scopes=scopes, service=resource["service.name"], boot=boot_folder()
+        )
+        check_guard_loads(command, environment)
+        _open_run(client, context, own)
+        with signals_held():
+            try:
+                exit_code = run_to_end(command, environment)
+            except OSError as error:
+                say(f"cannot run {command[0]}: {error.strerror}")
+                exit_code = _CANNOT_EXECUTE
+            _close_run(client, context, succeeded=exit_code == 0)
+    raise typer.Exit(exit_code)
+
+
+def _choose_id(flag: str | None, enclosing: tuple[ScopeSpec, ...]) -> str:
+    if flag is None:
+        # Inside another run, the variable names that one.
+        return ("" if enclosing else settings.variable("OUTLAY_RUN_ID")) or secrets.token_hex(6)
+    if not 1 <= len(flag) <= MAX_ID_LENGTH or not flag.isprintable():
+        raise ConfigError(f"--run-id: an id is 1 to {MAX_ID_LENGTH} printable characters")
+    return flag
+
+
+def _require_program(program: str) -> None:
+    if shutil.which(program):
+        return
+    exists = shutil.which(program, os.F_OK) or shutil.which(f"./{program}", os.F_OK)
+    hint = f". Try: python {program}" if exists and program.endswith(".py") else ""
+    say(f"cannot run {program}: {'not an executable' if exists else 'command not found'}{hint}")
+    raise typer.Exit(_CANNOT_EXECUTE if exists else _NOT_FOUND)
+
+
+def _open_run(client: httpx2.Client, context: dict[str, Any], own: ScopeSpec) -> None:
+    decision = call(client, "/v1/open", {"context": context})
+    if decision["decision"] != "granted":
+        raise OutlayError(decision.get("refusal", decision)["message"])
+    summary.report_kept_limits(own["id"], own["limits"], decision.get("limits", {}))
+    if not call(client, "/v1/remaining", {"context": context})["remaining"]:
+        has_budgets = call(client, "/v1/hello", {})["has_budgets"]
+        summary.report_no_budget(has_budgets, context["resource"]["service.name"])
+
+
+def _close_run(client: httpx2.Client, context: dict[str, Any], succeeded: bool) -> None:
+    """Whatever goes wrong here, the exit code stays the program's."""
+    try:
+        record = call(
+            client, "/v1/close", {"context": context, "status": "ok" if succeeded else "failed"}
+        )
+    except OutlayError as error:
+        say(f"no spend summary: {error}")
+        return
+    if record:
+        summary.report_spend(record)
+    else:
+        say("no spend summary: the store no longer has this run")

@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from outlay.errors import ConfigError
-from outlay_sidecar.cli.options import PolicyFlag, policy_path, variable
+from outlay.settings import variable
+from outlay_sidecar.cli.options import PolicyFlag, policy_path
 
 if TYPE_CHECKING:
     from outlay_sidecar.server import Options
@@ -53,7 +54,7 @@ def serve(
     for name in ("outlay", "outlay_sidecar"):
         logging.getLogger(name).setLevel(logging.INFO)
 
-    token, admin_token = variable("OUTLAY_TOKEN"), variable("OUTLAY_ADMIN_TOKEN")
+    token, admin_token = variable("OUTLAY_TOKEN") or None, variable("OUTLAY_ADMIN_TOKEN") or None
     if token and token == admin_token:
         raise ConfigError(
             "OUTLAY_ADMIN_TOKEN must differ from OUTLAY_TOKEN, or agents could raise their own caps"

@@ -51,7 +51,9 @@ class _Store:
             if time.monotonic() > deadline or (self._keeper and self._keeper.poll() is not None):
                 log = self.folder / keeper.LOG
                 last_line = log.read_text(errors="replace").strip().rpartition("\n")[2]
-                raise SidecarUnavailable(f"the embedded store did not start; see {log}\n{last_line}")
+                raise SidecarUnavailable(
+                    f"the embedded store did not start; see {log}\n{last_line}"
+                )
             time.sleep(0.005)
 
     def watch(self, until: threading.Event) -> None:

@@ -36,7 +36,9 @@ def write_payload(target: Path) -> None:
     api = distribution("opentelemetry-api")
     (target / _API_METADATA).mkdir(exist_ok=True)
     (target / _API_METADATA / "METADATA").write_text("Name: outlay-payload\nVersion: 0\n")
-    (target / _API_METADATA / "entry_points.txt").write_text(api.read_text("entry_points.txt") or "")
+    (target / _API_METADATA / "entry_points.txt").write_text(
+        api.read_text("entry_points.txt") or ""
+    )
     for part in ("boot", "lib", "otel"):
         for path in (target / part, *(target / part).rglob("*")):
             path.chmod(0o755 if path.is_dir() else 0o644)

@@ -21,7 +21,9 @@ def refuse(reason):
 
 def put_payload_last():
     # type: () -> None
-    sys.path[:] = [p for p in sys.path if os.path.abspath(p) not in (BOOT, LIBRARIES, OPENTELEMETRY)]
+    sys.path[:] = [
+        p for p in sys.path if os.path.abspath(p) not in (BOOT, LIBRARIES, OPENTELEMETRY)
+    ]
     # Python merges every `opentelemetry` folder on the path, so ours must not join the program's.
     if not any(os.path.isdir(os.path.join(p, "opentelemetry", "trace")) for p in sys.path):
         sys.path.append(OPENTELEMETRY)

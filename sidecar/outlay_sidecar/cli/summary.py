@@ -1,0 +1,55 @@
+"""What `outlay run` says before and after its program."""
+
+import shlex
+from typing import Any
+
+from outlay_sidecar.cli import amounts
+from outlay_sidecar.cli.output import say
+from outlay_sidecar.money import format_usd
+
+_ENDINGS = {
+    "ok": "finished",
+    "failed": "failed",
+    "running": "is still running",
+    "budget_exhausted": "was stopped by its budget",
+    "awaiting_approval": "is waiting for approval",
+}
+
+
+def report_kept_limits(run_id: str, asked: dict[str, int], stored: dict[str, int]) -> None:
+    """A run that is opened again keeps the lower of its old and new limits."""
+    kept = {name: cap for name, cap in stored.items() if cap < asked.get(name, cap)}
+    if kept:
+        say(
+            f"run {run_id} exists and keeps its lower limit: {amounts.limits(kept)}",
+            f"To raise it, use: outlay grant {shlex.quote(run_id)}",
+        )
+
+
+def report_no_budget(policy_has_budgets: bool, service: str) -> None:
+    if policy_has_budgets:
+        say(f"the policy enforces no budget on this run as a whole (service.name is {service}).")
+    else:
+        say("no budget is set, so this run is only recorded. Set one with --max-cost or --policy.")
+
+
+def report_spend(run: dict[str, Any]) -> None:
+    lines = [f"run {run['id']} {_ENDINGS[run['status']]}. It has spent {_cost_and_cap(run)}."]
+    if counts := amounts.amounts(run["spent"] | {"cost_nanos": 0, "turns": 0}):
+        lines.append(counts)
+    lines += amounts.caveats(run)
+    say(*lines, f"Details: outlay show {shlex.quote(run['id'])}")
+    # The program of a nested `outlay run` greets only the inner run.
+    if not run["connected"] and not run["children"]:
+        say(
+            "no guarded process connected, so nothing was limited or counted.",
+            "Either the program made no model or tool call, or its calls were not guarded.",
+            "Only Python is guarded, and not with -I, -E or -S, or with a cleared environment.",
+        )
+
+
+def _cost_and_cap(run: dict[str, Any]) -> str:
+    enforced = [cap["limits"] for cap in run["caps"] if not cap["shadow"]]
+    caps = [limits["max_cost_nanos"] for limits in enforced if "max_cost_nanos" in limits]
+    cost = ("at most " if run["upper_bound"] else "") + format_usd(run["spent"]["cost_nanos"])
+    return f"{cost} of {format_usd(min(caps))}" if caps else cost
