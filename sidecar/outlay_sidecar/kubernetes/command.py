@@ -1,0 +1,78 @@
+"""The commands that run in a cluster. Each imports what it needs when it is called."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+_WEBHOOK_URL = Option(envvar="OUTLAY_WEBHOOK_URL")
+_WEBHOOK_CA = Option(envvar="OUTLAY_WEBHOOK_CA", help="The webhook's authority, as PEM.")
+_IDENTITY_FILE = Option(envvar="OUTLAY_IDENTITY_FILE", help="The pod's token for the webhook.")
+
+
+def webhook(
+    config: Annotated[Path, Option(help="The settings that the chart writes.")],
+    policy: Annotated[Path, Option(exists=True, help="The policy for per-pod sidecars.")],
+    tls: Annotated[Path, Option(exists=True, help="A folder with tls.crt, tls.key and ca.crt.")],
+    service_account: Annotated[Path, Option(exists=True, help="A folder with token and ca.crt.")],
+    token: Annotated[str, Option(envvar="OUTLAY_TOKEN", help="For pods without a sidecar.")],
+    redis: Annotated[str, Option(envvar="OUTLAY_REDIS_URL", help="For per-pod sidecars.")],
+    api_host: Annotated[str, Option(envvar="KUBERNETES_SERVICE_HOST")],
+    api_port: Annotated[int, Option(envvar="KUBERNETES_SERVICE_PORT")],
+    redis_tls: Annotated[
+        Path | None, Option(exists=True, help="A folder of files that the Redis URL names.")
+    ] = None,
+    port: int = 9443,
+) -> None:
+    """Serve the Kubernetes webhook that puts annotated pods under budget. The chart runs this."""
+    import uvloop
+
+    from outlay_sidecar.kubernetes.certificate import Certificate
+    from outlay_sidecar.kubernetes.cluster import Cluster
+    from outlay_sidecar.kubernetes.config import load_config
+    from outlay_sidecar.kubernetes.registrar import Handouts
+    from outlay_sidecar.kubernetes.webhook import serve
+
+    cluster = Cluster(api_host, api_port, service_account)
+    handouts = Handouts(token, redis, redis_tls, policy)
+    uvloop.run(serve(load_config(config), cluster, Certificate(tls), handouts, port))
+
+
+def pod_setup(
+    volume: Annotated[Path, Argument(exists=True)],
+    webhook_url: Annotated[str, _WEBHOOK_URL] = "",
+    webhook_ca: Annotated[str, _WEBHOOK_CA] = "",
+    identity_file: Annotated[Path | None, _IDENTITY_FILE] = None,
+) -> None:
+    """Copy the guard into a pod's volume, with the agent token if the pod has no sidecar."""
+    from outlay_sidecar.kubernetes.pod_setup import fill
+
+    token = None
+    if identity_file:
+        import uvloop
+
+        from outlay_sidecar.kubernetes.enrolment import CentralEnrolment, Enroller
+
+        enroller = Enroller(webhook_url, webhook_ca, identity_file)
+        token = uvloop.run(enroller.insist(CentralEnrolment)).token
+    fill(volume, token)
+
+
+def pod_sidecar(
+    webhook_url: Annotated[str, _WEBHOOK_URL],
+    webhook_ca: Annotated[str, _WEBHOOK_CA],
+    identity_file: Annotated[Path, _IDENTITY_FILE],
+    state: Annotated[Path, Option(exists=True, help="A folder that agents cannot see.")],
+    port: Annotated[int, Option(help="For agents, on loopback.")],
+    metrics_host: Annotated[str, Option()],
+    metrics_port: Annotated[int, Option(help="For probes and Prometheus.")],
+    refresh_seconds: Annotated[float, Option(help="How often to ask for the policy.")],
+) -> None:
+    """Serve the agents of one pod."""
+    import uvloop
+
+    from outlay_sidecar.kubernetes.enrolment import Enroller
+    from outlay_sidecar.kubernetes.pod_sidecar import PodSidecar
+
+    sidecar = PodSidecar(Enroller(webhook_url, webhook_ca, identity_file), state, refresh_seconds)
+    uvloop.run(sidecar.serve(port, (metrics_host, metrics_port)))

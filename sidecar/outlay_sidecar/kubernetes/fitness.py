@@ -1,0 +1,83 @@
+"""Pods that cannot be guarded, or whose agents could read the sidecar's credentials."""
+
+import re
+
+from outlay.errors import ConfigError
+from outlay_sidecar.kubernetes import layout
+from outlay_sidecar.kubernetes.layout import Json
+from outlay_sidecar.kubernetes.wishes import Wishes, all_containers, mounts, own_containers
+
+# -I and -E ignore PYTHONPATH; -S skips sitecustomize. Only flags before the script count.
+_ISOLATED_PYTHON = re.compile(
+    r"\bpython[\d.]{0,5}(?: (?:-[bBdiOPqRsuvx]+|-[XW] ?\S{1,80})){0,20} -[bBdiOPqRsuvx]*[IES]"
+)
+_ASSIGNED_PYTHONPATH = re.compile(r"(?<![\w{])PYTHONPATH=(\S*)")
+_KEPT_PYTHONPATH = re.compile(r"\$[({]?PYTHONPATH")
+
+
+def check_fitness(pod: Json, wishes: Wishes) -> None:
+    if pod["spec"].get("os", {}).get("name") == "windows":
+        raise ConfigError("only Linux pods can be guarded")
+    for container in own_containers(pod):
+        if private := mounts(container) & {layout.IDENTITY_VOLUME, layout.STATE_VOLUME}:
+            raise ConfigError(
+                f"container {container['name']} mounts {min(private)}, which is Outlay's alone"
+            )
+    for agent in wishes.agents:
+        _check_agent(agent)
+    if wishes.mode == "sidecar":
+        _check_isolation(pod)
+        _check_ports(pod, wishes)
+
+
+def _check_agent(agent: Json) -> None:
+    name = agent["name"]
+    if any(variable["name"] == "OUTLAY_ADMIN_TOKEN" for variable in agent.get("env", [])):
+        raise ConfigError(
+            f"container {name} is given OUTLAY_ADMIN_TOKEN, with which it could raise its own "
+            "budget; remove the variable"
+        )
+    for mount in agent.get("volumeMounts", []):
+        if mount["name"] != layout.PAYLOAD_VOLUME and (
+            f"{mount['mountPath']}/".startswith(f"{layout.PAYLOAD}/")
+        ):
+            raise ConfigError(
+                f"container {name} mounts {mount['name']} at {mount['mountPath']}, "
+                f"and Outlay needs {layout.PAYLOAD}; mount it elsewhere"
+            )
+    command = " ".join([*agent.get("command", []), *agent.get("args", [])])
+    if isolated := _ISOLATED_PYTHON.search(command):
+        raise ConfigError(
+            f"container {name} runs `{isolated[0]}`, which would skip the guard; "
+            "remove -I, -E and -S"
+        )
+    if not all(map(_KEPT_PYTHONPATH.search, _ASSIGNED_PYTHONPATH.findall(command))):
+        raise ConfigError(
+            f"container {name}'s command replaces PYTHONPATH, which would drop the guard; "
+            "set it under env, or write PYTHONPATH=$PYTHONPATH:..."
+        )
+
+
+def _check_isolation(pod: Json) -> None:
+    shared_processes = "lets an agent read the sidecar's credentials"
+    dangers = {
+        "shareProcessNamespace": shared_processes,
+        "hostPID": shared_processes,
+        "hostNetwork": "would open the sidecar to the whole node",
+    }
+    for field, danger in dangers.items():
+        if pod["spec"].get(field):
+            raise ConfigError(f"{field} {danger}; set {layout.INJECT}: central")
+
+
+def _check_ports(pod: Json, wishes: Wishes) -> None:
+    taken = {
+        port["containerPort"]: f"container {container['name']}"
+        for container in all_containers(pod)
+        if container["name"] != layout.SIDECAR_CONTAINER
+        for port in container.get("ports", [])
+    }
+    for key, port in ((layout.PORT, wishes.port), (layout.METRICS_PORT, wishes.metrics_port)):
+        if port in taken:
+            raise ConfigError(f"port {port} is taken by {taken[port]}; choose another with {key}")
+        taken[port] = key
