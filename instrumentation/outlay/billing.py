@@ -1,6 +1,30 @@
-"""What a request may use and what it did use: the only facts about a call that leave the agent."""
+"""What a request may use and what it did use: the only facts about a call that leave the agent.
+
+`options` name what changes a rate. One that is absent is standard, or in a usage, as was asked.
+
+    service_tier   in lower case: auto, default, standard, flex, scale, priority, fast, reserved...
+    speed          fast (Anthropic)
+    latency        optimized (Bedrock)
+    region         Anthropic's inference_geo; other regions show in the host or the model's name
+    cache_ttl      in a demand, the longest lifetime that it asks to write: 5m, 30m, 1h, 12h
+    size, quality  of an image
+
+`units` are totals for the whole request: in a demand, the most there can be. Some are shares of
+the token counts, which a demand gives as `ANY_SHARE` when every token may be of that kind:
+
+    input_audio_tokens, input_image_tokens, input_video_tokens
+    output_audio_tokens, output_image_tokens, output_video_tokens
+    cache_audio_read_tokens, cache_image_read_tokens, cache_video_read_tokens
+
+The rest are billed apart from tokens, or by some models in place of them:
+
+    web_searches, maps_searches, storage_searches (file search), code_executions (containers)
+    input_characters (speech), input_audio_seconds (transcription), images
+"""
 
 from typing import Required, TypedDict
+
+ANY_SHARE = 10**9
 
 
 class Demand(TypedDict, total=False):
@@ -14,7 +38,7 @@ class Demand(TypedDict, total=False):
     output_limit: int  # per candidate; 0: makes no tokens; absent: the model's ceiling
     lowest_output_limit: int  # the lowest that is valid; absent: it cannot be lowered
     candidates: int
-    passes: int  # model calls that the provider may make for it, with hosted tools
+    passes: int  # model calls that the provider may make for it, each with that input and output
     options: dict[str, str]  # what changes the rate: service_tier, speed, region, cache_ttl
     units: dict[str, int]  # most of what is not billed as text, such as web_searches
     others: list["Demand"]  # work that the provider may do on other models

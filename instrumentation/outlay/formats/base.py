@@ -1,26 +1,33 @@
 """What the guard needs to know about a wire format. Nothing here does any I/O."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 from outlay.billing import Demand, Usage
+from outlay.formats.fields import MALFORMED, label
+from outlay.formats.fields import Json as Json
+from outlay.formats.prompts import Prompt
 
-Json = dict[str, Any]
+# Where the provider keeps the conversation, a note goes with the instructions, which it does not
+# keep. The conversation may still hold the note from its first request.
+SUPERSEDES = "Current, in place of any such count in the conversation:\n"
 
 
 @dataclass(slots=True)
 class Request:
-    """One HTTP attempt, as the provider will see it."""
+    """One HTTP attempt, as the caller made it. Give the same one to each method of its format."""
 
     provider: str  # openai, azure, anthropic, google or aws
     method: str
     host: str
     path: str  # percent-decoded, without the query
     body: Json  # the JSON body or the form's fields; shared with the caller, so never changed
-    headers: Mapping[str, str] = field(default_factory=dict)
+    headers: Mapping[str, str] = field(default_factory=dict)  # by lower-case name
     size: int = 0  # bytes in the encoded body
+    files: int | None = None  # how many files the form uploads
+    prompt: Prompt | None = None  # left here by `Format.demand`, for the reply to remember
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,8 +38,8 @@ class ToolCall:
     name: str
 
 
-class Reply(ABC):
-    """Reads one reply, whole or as a stream of events."""
+class Reply:
+    """Reads one reply, whole or as a stream of events. This base finds no usage in any."""
 
     # An event whose bytes hold none of these need not be parsed. Empty: parse them all.
     markers: tuple[bytes, ...] = ()
@@ -41,33 +48,100 @@ class Reply(ABC):
 
     usage: Usage | None = None  # set only once it is final
     id: str | None = None
+    model: str | None = None
     finish_reasons: tuple[str, ...] = ()
     hit_output_limit = False
     deferred = False  # the work goes on at the provider; a later reply with this id has the usage
 
-    @abstractmethod
-    def read(self, body: Json) -> list[ToolCall]:
+    def __init__(self, request: Request) -> None:
+        self.request = request
+
+    def read_headers(self, headers: Mapping[str, str]) -> None:
+        """Take in the headers of a successful reply, before its body."""
+
+    def read(self, body: Any) -> list[ToolCall]:
         """Take in a whole reply, and return the tool calls that it asks for."""
+        return self._take(self._read, body)
 
-    def read_event(self, event: Json) -> list[ToolCall]:
+    def read_event(self, event: Any) -> list[ToolCall]:
         """Take in one event, and return the tool calls that begin in it."""
-        return self.read(event)
+        return self._take(self._read_event, event)
 
-    def hides(self, event: Json) -> bool:
+    def hides(self, event: Any) -> bool:
         """Whether the event exists only because `Format.prepare` asked for it."""
         return False
+
+    def _read(self, body: Json, calls: list[ToolCall]) -> None:
+        """Add to `calls` before reading usage, so that bad usage hides no tool call."""
+
+    def _read_event(self, event: Json, calls: list[ToolCall]) -> None:
+        self._read(event, calls)
+
+    def _take(self, read: Callable[[Json, list[ToolCall]], None], body: Any) -> list[ToolCall]:
+        calls: list[ToolCall] = []
+        try:
+            read(body, calls)
+        except MALFORMED:
+            self.usage = None
+        return calls
+
+    def _identify(self, reply_id: Any, model: Any) -> None:
+        self.id = label(reply_id) or self.id
+        self.model = label(model) or self.model
+
+    def _finish(self, reason: Any, cut_reason: str) -> None:
+        if reason := label(reason):
+            self.finish_reasons += (reason,)
+            self.hit_output_limit |= reason == cut_reason
+
+    def _cache_ttl(self, default: str) -> str:
+        prompt = self.request.prompt
+        return (prompt and prompt.cache_ttl) or default
+
+    def _bill(self, usage: Usage) -> None:
+        """Accept the final usage, and remember its input for requests that extend this one."""
+        if not (usage["input_tokens"] or usage["output_tokens"] or usage.keys() & _OTHER_WORK):
+            self.usage = None  # hosts that do not count send zeros
+            return
+        if self.model:
+            usage.setdefault("model", self.model)
+        self.usage = usage
+        if self.request.prompt:
+            self.request.prompt.remember(usage["input_tokens"])
+
+
+_OTHER_WORK = {"units", "others"}
 
 
 class Format(ABC):
     """A kind of billable request. Methods that rewrite a body return a copy."""
 
     operation: str  # gen_ai.operation.name
+    reply_type: type[Reply] = Reply
+
+    def demand(self, request: Request) -> Demand:
+        demand: Demand = {
+            "provider": request.provider,
+            "host": label(request.host),
+            "model": "",
+            "input_tokens": 0,
+        }
+        try:
+            demand["model"] = label(self.model(request))
+            self._bound(request, demand)
+        except MALFORMED:
+            demand["unbounded"] = "a request body that does not have the shape its API documents"
+        return demand
 
     @abstractmethod
-    def demand(self, request: Request) -> Demand: ...
+    def _bound(self, request: Request, demand: Demand) -> None:
+        """Fill in the most that the request can use."""
 
-    @abstractmethod
-    def reply(self, request: Request) -> Reply: ...
+    def model(self, request: Request) -> str:
+        return label(request.body.get("model"))
+
+    def reply(self, request: Request) -> Reply:
+        return self.reply_type(request)
 
     def prepare(self, request: Request) -> Json:
         """The body to send so that usage is reported: `request.body` itself if it will do."""
@@ -81,14 +155,45 @@ class Format(ABC):
         """Names of the tools that the client would run."""
         return []
 
-    def with_note(self, body: Json, note: str) -> Json:
+    def with_note(self, body: Json, note: str, request: Request) -> Json:
         """Add text for the model after all else, leaving the cached prefix as it is."""
+        if request.prompt:
+            request.prompt.noted = True
+        try:
+            return self._with_note(body, note, request)
+        except MALFORMED:
+            return body
+
+    def _with_note(self, body: Json, note: str, request: Request) -> Json:
         return body
 
     def count_request(self, request: Request) -> tuple[str, Json] | None:
         """Path and body for the provider's free token counter, if it can count this request."""
+        if request.prompt is None or not request.prompt.is_whole:
+            return None
+        return self._count_request(request)
+
+    def _count_request(self, request: Request) -> tuple[str, Json] | None:
         return None
 
-    def read_count(self, body: Json) -> int:
+    def read_count(self, body: Any, request: Request) -> int | None:
         """A bound on the input, from the answer to `count_request`."""
-        raise NotImplementedError
+        tokens = self._counted(body, request) if isinstance(body, dict) else None
+        # Providers call their counts estimates.
+        return tokens + tokens // 100 + 32 if tokens else None
+
+    def _counted(self, body: Json, request: Request) -> int | None:
+        return None
+
+
+def limit_output(demand: Demand, asked: int | None, lowest: int | None = 1) -> None:
+    """Record the caller's output limit, and the lowest that Outlay may put in its place."""
+    if asked is not None:
+        demand["output_limit"] = asked
+    if lowest is not None:
+        demand["lowest_output_limit"] = lowest if asked is None else min(lowest, asked)
+
+
+def hosted_tool(name: Any, mend: str = "it takes no use limit") -> str:
+    """How a demand names a provider-run tool that leaves it with no worst case."""
+    return f"the hosted tool {label(name)[:64]} ({mend})"

@@ -1,0 +1,1 @@
+"""A file per wire format: request to demand, reply to usage. `routes` finds the right one."""

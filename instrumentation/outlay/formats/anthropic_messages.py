@@ -1,0 +1,272 @@
+"""Requests to Anthropic's Messages API, direct or through Vertex AI and Bedrock."""
+
+from typing import Any
+
+from outlay.billing import Demand
+from outlay.formats.anthropic_usage import MessagesReply
+from outlay.formats.base import SUPERSEDES, Format, Request, hosted_tool, limit_output
+from outlay.formats.fields import (
+    MOST_REPEATS,
+    Json,
+    add_options,
+    add_units,
+    label,
+    limit,
+    listed,
+    obj,
+    objects,
+    repeats,
+)
+from outlay.formats.meter import UNKNOWN, Meter, data_bytes
+from outlay.formats.prompts import Prompt
+
+# Tools that the client runs but Anthropic defines, by the start of their type.
+CLIENT_TOOLS = ("custom", "bash_", "text_editor_", "computer_", "browser_", "memory_", "wait_")
+LIMITABLE_TOOLS = ("web_search_", "web_fetch_", "advisor_")
+DEFINED_TOOL_TOKENS = 2_500
+DEFINED_TOOLSET_TOKENS = 12_000
+SUMMARY_PROMPT_TOKENS = 1_024
+DEFAULT_COMPACTION_TRIGGER = 150_000
+MOST_FALLBACKS = 7
+COUNTED_FIELDS = (
+    *("model", "messages", "system", "tools", "tool_choice", "thinking", "output_config"),
+    "output_format",
+)
+
+
+class MessagesMeter(Meter):
+    preamble_tokens = 64
+    tool_prompt_tokens = 1_024
+    image_tokens = 6_000
+    content_fields = frozenset({"system"})
+    settings = frozenset(
+        {"model", "messages", "max_tokens", "stream", "temperature", "top_p", "top_k", "thread"}
+        | {"metadata", "stop_sequences", "service_tier", "inference_geo", "anthropic_version"}
+    )
+
+    def head_field(self, name: str, value: Any) -> int:
+        weight = super().head_field(name, value)
+        if name == "tools":
+            return weight + self.tool_prompt_tokens + sum(map(_definition_tokens, objects(value)))
+        if name in ("output_config", "output_format", "compaction"):
+            return weight + self.tool_prompt_tokens
+        return weight + 64 * (name == "thinking")
+
+    def block(self, block: Json) -> int:
+        match block.get("type"):
+            case None | "text" | "tool_result":
+                return self.fields(block)
+            case "tool_use" | "server_tool_use" | "mcp_tool_use":
+                return self.fields(block, "input")
+            case "thinking" | "redacted_thinking":
+                # The signature is the whole of the thinking, encrypted.
+                return self.reasoning(self.fields(block))
+            case "image" | "document" | "search_result" as kind:
+                rest = {name: value for name, value in block.items() if name != "source"}
+                weight = self.fields(rest) + self._source(kind, block.get("source"))
+                # To be cited, each sentence is numbered, and instructions are added.
+                cited = obj(block.get("citations")).get("enabled")
+                return 2 * weight + self.tool_prompt_tokens if cited else weight
+            case "tool_reference":
+                return self.fields(block) + self._loaded(block.get("tool_name", block.get("name")))
+            case "container_upload":
+                return self.stored()
+        return self.fields(block)
+
+    def _source(self, kind: str, source: Any) -> int:
+        match obj(source).get("type"):
+            case "base64":
+                media_type = "image/" if kind == "image" else label(source.get("media_type"))
+                return self.inline(media_type, source.get("data", ""))
+            case "url":
+                return self.linked(kind, source.get("url"))
+            case "file":
+                return self.stored(kind)
+        return self.weigh(source)
+
+    def _loaded(self, name: Any) -> int:
+        """A reference stands for the tool's definition, which no bill has had if it is deferred."""
+        tools = [tool for tool in objects(self.body.get("tools")) if tool.get("name") == name]
+        weight = sum(data_bytes(tool) + _definition_tokens(tool) for tool in tools)
+        return self.reasoning(weight + 128) if tools else UNKNOWN
+
+
+class Messages(Format):
+    operation = "chat"
+    reply_type = MessagesReply
+
+    def model(self, request: Request) -> str:
+        if "/models/" in request.path:  # Vertex AI
+            return request.path.rpartition("/models/")[2].rpartition(":")[0]
+        return super().model(request)
+
+    def _bound(self, request: Request, demand: Demand) -> None:
+        body = request.body
+        lineage = ("messages", request.host, demand["model"], request.headers.get("anthropic-beta"))
+        continues = label(obj(body.get("thread")).get("previous_message_id"))
+        prompt = Prompt(MessagesMeter(body), lineage, listed(body.get("messages")), continues)
+        request.prompt = prompt
+        hosted = [tool for tool in objects(body.get("tools")) if not _runs_on_client(tool)]
+        edits = objects(obj(body.get("context_management")).get("edits"))
+        compacts = _may_compact(edits, UNKNOWN if hosted else prompt.bound)
+        # What is cleared from one request may be billed in the next.
+        clears = any(not label(edit.get("type")).startswith("compact") for edit in edits)
+        rewritten = compacts or clears or body.get("compaction")
+        prompt.is_whole = not (hosted or rewritten or body.get("mcp_servers"))
+        prompt.fill(demand)
+        add_options(
+            demand,
+            service_tier=body.get("service_tier"),
+            speed=body.get("speed"),
+            region=body.get("inference_geo"),
+        )
+        if body.get("max_tokens") == 0:  # it only fills the cache
+            limit_output(demand, 1, None)
+        else:
+            limit_output(demand, limit(body.get("max_tokens")), lowest_limit(body))
+        if hosted:
+            _bound_hosted_tools(hosted, demand)
+        if body.get("mcp_servers"):
+            demand["unbounded"] = hosted_tool("mcp_servers")
+        if compacts:
+            demand["passes"] = min(2 * demand.get("passes", 1), MOST_REPEATS)
+            demand["input_tokens"] += SUMMARY_PROMPT_TOKENS
+        if fallbacks := body.get("fallbacks"):
+            prompt.is_whole = False
+            _bound_fallbacks(fallbacks, prompt, demand)
+
+    def with_output_limit(self, body: Json, tokens: int, request: Request) -> Json:
+        return {**body, "max_tokens": tokens}
+
+    def offered_tools(self, body: Json) -> list[str]:
+        tools = filter(_runs_on_client, objects(body.get("tools")))
+        return [label(tool.get("name") or tool.get("type")) for tool in tools]
+
+    def _with_note(self, body: Json, note: str, request: Request) -> Json:
+        if body.get("thread"):  # the provider keeps the messages, and would keep every note
+            system = [*_blocks(body.get("system")), {"type": "text", "text": SUPERSEDES + note}]
+            return {**body, "system": system}
+        *earlier, last = body["messages"]
+        if last["role"] == "assistant" or (earlier and _awaits_only_results(earlier[-1])):
+            return body
+        blocks = _blocks(last["content"])
+        if marker := body.get("cache_control"):
+            # Left at the top it would land on the note, and cache a prefix that never recurs.
+            body = {name: value for name, value in body.items() if name != "cache_control"}
+            blocks[-1] = {**blocks[-1], "cache_control": blocks[-1].get("cache_control") or marker}
+        noted = {**last, "content": [*blocks, {"type": "text", "text": note}]}
+        return {**body, "messages": [*earlier, noted]}
+
+    def _count_request(self, request: Request) -> tuple[str, Json] | None:
+        if request.body.get("thread"):
+            return None
+        counted = {name: request.body[name] for name in COUNTED_FIELDS if name in request.body}
+        if "/models/" not in request.path:
+            return f"{request.path}/count_tokens", counted
+        path = f"{request.path.rpartition('/models/')[0]}/models/count-tokens:rawPredict"
+        return path, {**counted, "model": self.model(request)}
+
+    def _counted(self, body: Json, request: Request) -> int | None:
+        return limit(body.get("input_tokens"))
+
+
+def lowest_limit(fields: Json) -> int:
+    """`max_tokens` must be above the thinking budget."""
+    return (limit(obj(fields.get("thinking")).get("budget_tokens")) or 0) + 1
+
+
+def _runs_on_client(tool: Json) -> bool:
+    return (label(tool.get("type")) or "custom").startswith(CLIENT_TOOLS)
+
+
+def _definition_tokens(tool: Json) -> int:
+    kind = label(tool.get("type"))
+    if kind in ("", "custom"):
+        return 0
+    return DEFINED_TOOLSET_TOKENS if "toolset" in kind else DEFINED_TOOL_TOKENS
+
+
+def _may_compact(edits: list[Json], input_bound: int) -> bool:
+    return any(
+        input_bound >= (limit(obj(edit.get("trigger")).get("value")) or DEFAULT_COMPACTION_TRIGGER)
+        for edit in edits
+        if label(edit.get("type")).startswith("compact")
+    )
+
+
+def _bound_hosted_tools(tools: list[Json], demand: Demand) -> None:
+    # A pass for each use, one to try once more and be told no, and one to answer.
+    passes = 2
+    for tool in tools:
+        kind, uses = label(tool.get("type")), limit(tool.get("max_uses"))
+        if not kind.startswith(LIMITABLE_TOOLS):
+            demand["unbounded"] = hosted_tool(kind)
+        elif uses is None:
+            demand.setdefault("unbounded", hosted_tool(kind, "set max_uses on it"))
+        else:
+            passes += uses
+            if kind.startswith("web_search_"):
+                add_units(demand, {"web_searches": uses})
+            elif kind.startswith("advisor_"):
+                demand["others"] = [_advisor(tool, demand)]
+    demand["passes"] = min(passes, MOST_REPEATS)
+    demand["hidden_input"] = True
+    if "cache_ttl" not in demand.get("options", {}):
+        add_options(demand, cache_ttl="5m")  # results may be cached between passes
+
+
+def _advisor(tool: Json, demand: Demand) -> Demand:
+    advisor: Demand = {
+        "provider": demand["provider"],
+        "host": demand["host"],
+        "model": label(tool.get("model")),
+        "input_tokens": demand["input_tokens"],
+        "hidden_input": True,
+        "passes": repeats(tool["max_uses"]),
+    }
+    limit_output(advisor, limit(tool.get("max_tokens")), None)
+    add_options(advisor, region=demand.get("options", {}).get("region"))
+    if caching := tool.get("caching"):
+        add_options(advisor, cache_ttl=obj(caching).get("ttl") or "5m")
+    return advisor
+
+
+def _bound_fallbacks(fallbacks: Any, prompt: Prompt, demand: Demand) -> None:
+    if not isinstance(fallbacks, list) or len(fallbacks) > MOST_FALLBACKS:
+        demand["unbounded"] = f"`fallbacks` (name its models, {MOST_FALLBACKS} at most)"
+        return
+    others = demand.pop("others", [])
+    attempts = []
+    for fallback in fallbacks:
+        attempt = demand.copy()
+        attempt["model"] = label(fallback["model"])
+        attempt["options"] = dict(demand.get("options", {}))
+        add_options(attempt, speed=fallback.get("speed"))
+        # It has a tokenizer of its own, and may read what the declined attempt wrote.
+        attempt["input_tokens"] = prompt.loose % UNKNOWN + demand.get("output_limit", 0)
+        attempt["hidden_input"] = demand.get("hidden_input", False) or prompt.loose >= UNKNOWN
+        limit_output(attempt, limit(fallback.get("max_tokens")), None)
+        attempts.append(attempt)
+    demand["others"] = others * (1 + len(attempts)) + attempts
+    # A fallback with no limit of its own shares the request's.
+    if "lowest_output_limit" in demand:
+        lowest = max(demand["lowest_output_limit"], *map(lowest_limit, fallbacks))
+        limit_output(demand, demand.get("output_limit"), lowest)
+
+
+def _blocks(content: Any) -> list[Json]:
+    if isinstance(content, str):
+        return [{"type": "text", "text": content}] if content else []
+    return list(listed(content))
+
+
+def _awaits_only_results(message: Json) -> bool:
+    """While the provider's own tools wait on the client's, it takes nothing but tool results."""
+    blocks = objects(message.get("content"))
+    answered = {label(block.get("tool_use_id")) for block in blocks}
+    return any(
+        (block.get("type") == "server_tool_use" and block.get("id") not in answered)
+        or obj(block.get("caller")).get("type", "direct") != "direct"
+        for block in blocks
+        if block.get("type") in ("tool_use", "server_tool_use")
+    )

@@ -1,0 +1,108 @@
+"""Reading JSON of unknown shape, and building figures that the sidecar will accept."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from outlay.billing import Demand, Usage
+from outlay.protocol import MAX_ID_LENGTH
+
+Json = dict[str, Any]
+
+LARGEST_COUNT = 10**11
+MOST_REPEATS = 10**6
+# What reading a body of the wrong shape can raise.
+MALFORMED = (ArithmeticError, AttributeError, LookupError, RecursionError, TypeError, ValueError)
+
+
+def obj(value: Any) -> Json:
+    return value if isinstance(value, dict) else {}
+
+
+def objects(value: Any) -> list[Json]:
+    if not isinstance(value, (list, tuple)):
+        return []
+    return [item for item in value if isinstance(item, dict)]
+
+
+def listed(value: Any) -> list[Any]:
+    """For fields that take either one thing or a list of them."""
+    if isinstance(value, list):
+        return value
+    if isinstance(value, tuple):
+        return list(value)
+    return [] if value is None else [value]
+
+
+def label(value: Any) -> str:
+    return value[:MAX_ID_LENGTH] if isinstance(value, str) else ""
+
+
+def count(value: Any) -> int:
+    """A figure in a reply. An absent one is zero, and nonsense spoils the reply's usage."""
+    if value is None:
+        return 0
+    if type(value) is bool or not 0 <= int(value) <= LARGEST_COUNT:
+        raise ValueError("not a count")
+    return int(value)
+
+
+def stated(report: Json, name: str) -> int:
+    """A figure without which a usage report is no use."""
+    if report[name] is None:
+        raise ValueError(f"no {name}")
+    return count(report[name])
+
+
+def limit(value: Any) -> int | None:
+    """A limit in a request. Servers that accept zero or less take it to mean no limit."""
+    if isinstance(value, str) and value.isdecimal():
+        value = int(value)
+    if isinstance(value, (int, float)) and value >= 1:
+        return int(min(value, LARGEST_COUNT))
+    return None
+
+
+def repeats(value: Any) -> int:
+    return min(limit(value) or 1, MOST_REPEATS)
+
+
+def add_options(figures: Demand | Usage, **options: Any) -> None:
+    for name, value in options.items():
+        if value and isinstance(value, str):
+            figures.setdefault("options", {})[name] = label(value).lower()
+
+
+def add_units(figures: Demand | Usage, units: Mapping[str, int]) -> None:
+    for name, amount in units.items():
+        if amount:
+            totals = figures.setdefault("units", {})
+            totals[name] = min(totals.get(name, 0) + amount, LARGEST_COUNT)
+
+
+def tokens_used(
+    input_tokens: int,
+    output_tokens: int,
+    *,
+    reasoning: int = 0,
+    cache_read: int = 0,
+    cache_writes: Mapping[str, int] | None = None,
+) -> Usage:
+    """A usage from inclusive counts."""
+    writes = {ttl: tokens for ttl, tokens in (cache_writes or {}).items() if tokens}
+    cached = cache_read + sum(writes.values())
+    if cached > input_tokens:  # a host that leaves the cache out of its input count
+        input_tokens += cached
+    usage: Usage = {"input_tokens": input_tokens, "output_tokens": output_tokens}
+    if reasoning:
+        usage["reasoning_tokens"] = min(reasoning, output_tokens)
+    if cache_read:
+        usage["cache_read_tokens"] = cache_read
+    if writes:
+        usage["cache_write_tokens"] = writes
+    return usage
+
+
+def by_lifetime(total: int, split: dict[str, int], asked: str) -> dict[str, int]:
+    """Cache writes by lifetime. Those that the reply does not place have the one asked for."""
+    unplaced = total - sum(split.values())
+    return {**split, asked: split.get(asked, 0) + unplaced} if unplaced > 0 else split

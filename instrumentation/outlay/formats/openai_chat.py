@@ -1,0 +1,234 @@
+"""Chat completions, as spoken by OpenAI, Azure and the many compatible hosts."""
+
+from typing import Any
+
+from outlay.billing import ANY_SHARE, Demand
+from outlay.formats.base import Reply, Request, ToolCall, hosted_tool, limit_output
+from outlay.formats.fields import (
+    Json,
+    add_options,
+    add_units,
+    count,
+    label,
+    limit,
+    listed,
+    obj,
+    objects,
+    repeats,
+)
+from outlay.formats.meter import UNKNOWN, data_bytes
+from outlay.formats.openai_common import (
+    DEFAULT_CACHE_TTL,
+    SETTINGS,
+    OpenAIFormat,
+    OpenAIMeter,
+    fill_input,
+    is_openai_itself,
+    is_openai_model,
+    read_usage,
+)
+from outlay.formats.prompts import Prompt
+
+LIMIT_FIELDS = ("max_completion_tokens", "max_tokens")
+CLIENT_TOOLS = ("function", "custom")
+MOST_FALLBACKS = 15
+_REASONING_FIELDS = frozenset({"reasoning", "reasoning_content", "reasoning_details"})
+
+
+class ChatMeter(OpenAIMeter):
+    settings = SETTINGS | {"messages", "n", "seed", "stop", "prediction", *LIMIT_FIELDS}
+
+    def head_field(self, name: str, value: Any) -> int:
+        adds_prompt = name in ("tools", "functions", "response_format")
+        return super().head_field(name, value) + adds_prompt * self.tool_prompt_tokens
+
+    def block(self, block: Json) -> int:
+        if "role" in block:
+            weight = self.fields(block)
+            return weight if len(block) == 2 else self._message(block, weight)
+        match block.get("type"):
+            case "image_url":
+                image = block.get("image_url")
+                weight = self.image(obj(image).get("url", image))
+            case "input_audio":
+                weight = self.audio(block["input_audio"])
+            case "file":
+                weight = self.file(obj(block.get("file")))
+            case "video_url" | "audio_url" | "document_url" as kind:
+                weight = self.linked(kind.removesuffix("_url"), obj(block.get(kind)).get("url"))
+            case "image" | "document" | "video" | "input_video":
+                weight = self.changing()
+            case _:
+                return self.fields(block)
+        self.mark_cache(block)
+        return weight
+
+    def _message(self, message: Json, weight: int) -> int:
+        if not _REASONING_FIELDS.isdisjoint(message):
+            self.reasoning(weight)
+        return weight + (self.stored("audio") if message.get("audio") else 0)
+
+
+class ChoicesReply(Reply):
+    """A reply with `choices`, to a chat or a legacy completion."""
+
+    # Nearly every chunk has `"usage": null` and `"finish_reason": null`.
+    markers = (b"prompt_tokens", b'"finish_reason":"', b'"finish_reason": "')
+    tool_markers = (b'"name"',)
+
+    def __init__(self, request: Request) -> None:
+        super().__init__(request)
+        self._begun: set[tuple[str, ...]] = set()
+
+    def hides(self, event: Any) -> bool:
+        event = obj(event)
+        return bool(event.get("usage")) and not event.get("choices") and _lacks_usage(self.request)
+
+    def _read(self, body: Json, calls: list[ToolCall]) -> None:
+        self._read_choices(body, "message", calls)
+        self._read_usage(body, body["usage"])
+
+    def _read_event(self, event: Json, calls: list[ToolCall]) -> None:
+        choices = self._read_choices(event, "delta", calls)
+        report = event.get("usage") or obj(event.get("x_groq")).get("usage")
+        if not report and choices:
+            report = choices[0].get("usage")
+        # Some hosts put a running total in every chunk.
+        ended = len(self.finish_reasons) >= repeats(self.request.body.get("n"))
+        if report and (ended or not choices):
+            self._read_usage(event, report)
+        elif report:
+            self.usage = None
+
+    def _read_choices(self, body: Json, field: str, calls: list[ToolCall]) -> list[Json]:
+        self._identify(body.get("id"), body.get("model"))
+        choices = objects(body.get("choices"))
+        for choice in choices:
+            self._finish(choice.get("finish_reason"), "length")
+            message = obj(choice.get(field))
+            asked = objects(message.get("tool_calls"))
+            if legacy := message.get("function_call"):
+                asked.append({"function": legacy})
+            for position, call in enumerate(asked):
+                name = label(obj(call.get("function") or call.get("custom")).get("name"))
+                call_id = label(call.get("id"))
+                # Some hosts repeat the name in each chunk of a call.
+                place = (str(choice.get("index")), str(call.get("index", position)))
+                if name and (*place, call_id) not in self._begun:
+                    self._begun |= {(*place, call_id), (*place, "")}
+                    calls.append(ToolCall(call_id, name))
+        return choices
+
+    def _read_usage(self, body: Json, report: Json) -> None:
+        ttl = self._cache_ttl(DEFAULT_CACHE_TTL)
+        usage = read_usage(report, "prompt_tokens", "completion_tokens", ttl)
+        add_options(usage, service_tier=body.get("service_tier"))
+        searches = count(obj(report.get("server_tool_use")).get("web_search_requests"))
+        if searches := searches or int(_searches(self.request.body)):
+            add_units(usage, {"web_searches": searches})
+        self._bill(usage)
+
+
+class ChoicesFormat(OpenAIFormat):
+    reply_type = ChoicesReply
+
+    def prepare(self, request: Request) -> Json:
+        body = request.body
+        if not _lacks_usage(request):
+            return body
+        options = {**obj(body.get("stream_options")), "include_usage": True}
+        return {**body, "stream_options": options}
+
+
+class Chat(ChoicesFormat):
+    operation = "chat"
+
+    def _bound(self, request: Request, demand: Demand) -> None:
+        body, model = request.body, demand["model"]
+        lineage = ("chat", request.host, model)
+        prompt = Prompt(ChatMeter(request, model), lineage, listed(body.get("messages")))
+        searches = _searches(body)
+        fallbacks = listed(body.get("models"))
+        # A router may pick another model next time, which counts the same text differently.
+        routed = fallbacks or model.endswith(("/auto", "-router"))
+        prompt.is_whole = not (searches or routed or body.get("data_sources"))
+        fill_input(request, prompt, demand)
+        if searches or body.get("data_sources"):
+            demand["hidden_input"] = True
+            add_units(demand, {"web_searches": int(searches)})
+        if (candidates := repeats(body.get("n"))) > 1:
+            demand["candidates"] = candidates
+        for kind in listed(body.get("modalities")):
+            if kind in ("audio", "image"):
+                add_units(demand, {f"output_{kind}_tokens": ANY_SHARE})
+        self._bound_output(request, demand)
+        for tool in objects(body.get("tools")):
+            if tool.get("type", "function") not in CLIENT_TOOLS:
+                demand["unbounded"] = hosted_tool(tool["type"])
+        if "compound" in model and "groq" in model + request.host:
+            demand["unbounded"] = hosted_tool(f"loop of {model}")
+        if len(fallbacks) > MOST_FALLBACKS:
+            demand["unbounded"] = f"more than {MOST_FALLBACKS} fallback models"
+        elif fallbacks:
+            others: list[Demand] = [{**demand, "model": label(name)} for name in fallbacks]
+            demand["model"] = model or others.pop(0)["model"]
+            demand["others"] = others
+
+    def _bound_output(self, request: Request, demand: Demand) -> None:
+        body = request.body
+        if "grok" in demand["model"]:
+            return  # its limit leaves reasoning out
+        asked = max([limit(body.get(name)) or 0 for name in _heeded_limits(request)]) or None
+        if prediction := body.get("prediction"):
+            # Rejected predictions are billed as output, and the API takes no limit with them.
+            rejected = data_bytes(prediction) % UNKNOWN
+            demand["others"] = [{**demand, "input_tokens": 0, "output_limit": rejected}]
+        limit_output(demand, asked, None if prediction else 1)
+
+    def with_output_limit(self, body: Json, tokens: int, request: Request) -> Json:
+        heeded = _heeded_limits(request)
+        names = [name for name in heeded if body.get(name) is not None]
+        if not names:
+            # OpenAI's reasoning models reject `max_tokens`; many hosts know nothing else.
+            names = [heeded[0] if is_openai_model(request, self.model(request)) else "max_tokens"]
+        return {**body, **{name: min(tokens, limit(body.get(name)) or tokens) for name in names}}
+
+    def offered_tools(self, body: Json) -> list[str]:
+        tools = [tool.get("function") or tool.get("custom") for tool in objects(body.get("tools"))]
+        return [label(tool.get("name")) for tool in objects(tools + listed(body.get("functions")))]
+
+    def _with_note(self, body: Json, note: str, request: Request) -> Json:
+        *earlier, last = body["messages"]
+        if last["role"] == "assistant":
+            return body  # the model is to continue this message
+        if "stral" in self.model(request) and last["role"] == "tool":
+            # Mistral's models take only an assistant's message after a tool's.
+            content = last["content"]
+            text = {"type": "text", "text": note}
+            content = f"{content}\n\n{note}" if isinstance(content, str) else [*content, text]
+            return {**body, "messages": [*earlier, {**last, "content": content}]}
+        # Many open models' templates take a system message only at the start.
+        role = "system" if is_openai_itself(request) else "user"
+        return {**body, "messages": [*earlier, last, {"role": role, "content": note}]}
+
+
+def _heeded_limits(request: Request) -> tuple[str, ...]:
+    """DeepSeek and Ollama accept `max_completion_tokens`, and ignore it."""
+    ignores = request.host.endswith(("deepseek.com", "ollama.com", ":11434"))
+    return LIMIT_FIELDS[1:] if ignores else LIMIT_FIELDS
+
+
+def _lacks_usage(request: Request) -> bool:
+    """Whether the request is for a stream that reports usage only if Outlay asks."""
+    body = obj(request.body)
+    if not body.get("stream") or obj(body.get("stream_options")).get("include_usage"):
+        return False
+    return not request.host.endswith("mistral.ai")  # it always reports, and rejects the option
+
+
+def _searches(body: Json) -> bool:
+    """Whether the host searches the web, once, before the model answers."""
+    model = label(body.get("model"))
+    if body.get("web_search_options") is not None or "-search-" in model or ":online" in model:
+        return True
+    return "plugins" in body and any(item.get("id") == "web" for item in objects(body["plugins"]))

@@ -1,0 +1,115 @@
+"""What OpenAI's formats share: model names, content parts and the shape of usage."""
+
+import re
+
+from outlay.billing import Demand, Usage
+from outlay.formats.base import Format, Request
+from outlay.formats.fields import (
+    Json,
+    add_options,
+    add_units,
+    by_lifetime,
+    count,
+    label,
+    obj,
+    stated,
+    tokens_used,
+)
+from outlay.formats.meter import UNKNOWN, Meter
+from outlay.formats.prompts import Prompt
+
+DEFAULT_CACHE_TTL = "30m"
+SETTINGS = frozenset(
+    {"model", "stream", "stream_options", "temperature", "top_p", "top_logprobs", "store"}
+    | {"user", "safety_identifier", "metadata", "service_tier", "moderation"}
+    | {"prompt_cache_key", "prompt_cache_options", "prompt_cache_retention"}
+)
+
+_OWN_MODEL = re.compile(r"(ft:)?(gpt-(?!oss)|chatgpt-|o\d)")
+# These take at most 8 tiles or 1,536 patches of an image.
+_SMALL_IMAGES = re.compile(r"gpt-4o(?!-mini)|gpt-4\.1|gpt-5(-|$)|o\d")
+# These are served with a system prompt of their own, of several hundred tokens.
+_LONG_PREAMBLE = re.compile(r"grok|stral|command|compound|computer-use", re.IGNORECASE)
+
+
+def is_openai_itself(request: Request) -> bool:
+    return request.provider == "azure" or request.host.endswith(("openai.com", "azure.com"))
+
+
+def is_openai_model(request: Request, model: str) -> bool:
+    return is_openai_itself(request) or bool(_OWN_MODEL.match(model))
+
+
+class OpenAIFormat(Format):
+    def model(self, request: Request) -> str:
+        """On Azure's older paths it is the deployment that decides, whatever the body says."""
+        if "/deployments/" in request.path:
+            return request.path.rpartition("/deployments/")[2].partition("/")[0]
+        return label(request.body.get("model"))
+
+
+class OpenAIMeter(Meter):
+    preamble_tokens = 128
+    tool_prompt_tokens = 512
+    image_tokens = 50_000  # gpt-4o-mini counts up to 48,169
+
+    def __init__(self, request: Request, model: str) -> None:
+        super().__init__(request.body)
+        self._model = model if request.provider == "openai" else ""
+        if _LONG_PREAMBLE.search(model):
+            self.preamble_tokens = 1024
+        if "claude" in model:
+            self.tool_prompt_tokens = 1024
+
+    def image(self, url: object) -> int:
+        if _SMALL_IMAGES.match(self._model):
+            self.image_tokens = 4_000
+        return self.linked("image", url) if url else self.stored("image")
+
+    def file(self, file: Json) -> int:
+        if url := file.get("file_url"):
+            return self.linked("", url)
+        if data := file.get("file_data"):
+            return self.linked("", data) if data.startswith("data:") else self.inline("", data)
+        return UNKNOWN
+
+    def audio(self, audio: Json) -> int:
+        return self.inline(f"audio/{label(audio.get('format'))}", audio.get("data", ""))
+
+
+def fill_input(request: Request, prompt: Prompt, demand: Demand) -> None:
+    request.prompt = prompt
+    if options := request.body.get("prompt_cache_options"):
+        prompt.add_cache_ttl(label(obj(options).get("ttl")) or DEFAULT_CACHE_TTL)
+    prompt.fill(demand)
+    if tier := request.body.get("service_tier"):
+        add_options(demand, service_tier=tier)
+
+
+def read_usage(report: Json, inward: str, outward: str, cache_ttl: str) -> Usage:
+    """Read usage whose counts are named `inward` and `outward`, such as `prompt_tokens`."""
+    input_tokens = stated(report, inward)
+    total = count(report.get("total_tokens"))
+    # Some hosts leave reasoning out of the output count, but not out of the total.
+    output_tokens = max(
+        count(report.get(outward)) if total else stated(report, outward), total - input_tokens
+    )
+    read = obj(report.get(f"{inward}_details"))
+    written = obj(report.get(f"{outward}_details"))
+    writes = None
+    if cache_write := read.get("cache_write_tokens") or report.get("cache_creation_input_tokens"):
+        split = obj(read.get("cache_write_tokens_details"))
+        placed = {ttl: count(split.get(f"ttl_{ttl}_tokens")) for ttl in ("30m", "12h")}
+        writes = by_lifetime(count(cache_write), placed, cache_ttl)
+    usage = tokens_used(
+        input_tokens,
+        output_tokens,
+        reasoning=count(written.get("reasoning_tokens")),
+        cache_read=count(read.get("cached_tokens") or report.get("prompt_cache_hit_tokens")),
+        cache_writes=writes,
+    )
+    for side, details in (("input", read), ("output", written)):
+        for kind in ("audio", "image"):
+            if tokens := details.get(f"{kind}_tokens"):
+                add_units(usage, {f"{side}_{kind}_tokens": count(tokens)})
+    return usage

@@ -1,0 +1,256 @@
+"""A bound on a request's input, made tight by what an earlier request was billed.
+
+A prompt is a head (system prompt, tools and the like) and a list of items. Given any earlier
+prompt, the input is at most its bill plus the weight of every piece that it did not have. So
+finding the right earlier prompt makes the bound tight, and finding a wrong one leaves it sound.
+"""
+
+from collections.abc import Hashable
+from dataclasses import dataclass, field
+from typing import Any
+
+from outlay.billing import ANY_SHARE, Demand
+from outlay.formats.fields import Json, add_options, add_units
+from outlay.formats.memory import Memory
+from outlay.formats.meter import CACHE_MARKERS, UNKNOWN, Meter, Traits
+
+Place = int | str  # an item's index, or a field of the head
+
+MOST_NEW_ITEMS = 64  # how far back to look for where an earlier prompt ended
+SEAM_TOKENS = 16  # the end of the earlier prompt may be framed differently once more follows
+ITEM_BYTES = 400  # roughly what an item's objects cost beside its text
+HISTORY = ""  # the place of everything that the provider keeps from earlier replies
+LIFETIMES = ("5m", "30m", "1h", "12h")
+
+
+@dataclass(slots=True)
+class Billed:
+    """An earlier prompt, copied so that the caller cannot change it."""
+
+    tokens: int = UNKNOWN
+    head: Json = field(default_factory=dict)
+    items: list[Any] = field(default_factory=list)
+    weights: dict[Place, int] = field(default_factory=dict)
+    traits: dict[Place, Traits] = field(default_factory=dict)
+    noted: bool = False
+    parent: Hashable = None
+
+
+BILLED: Memory[Billed] = Memory(64 << 20)
+_NOTHING = Billed()
+_UNSEEN_HISTORY = Billed(weights={HISTORY: UNKNOWN})
+
+
+class Prompt:
+    """One request's input.
+
+    `lineage` is whatever decides how text becomes tokens, such as the host and the model.
+    `continues` is the id of a reply whose conversation the provider puts before the items.
+    """
+
+    def __init__(
+        self, meter: Meter, lineage: Hashable, items: list[Any], continues: str = ""
+    ) -> None:
+        self.noted = False  # a note was added, which can make the provider drop reasoning
+        self.is_whole = True  # the model reads exactly this prompt, once
+        self._meter = meter
+        self._lineage = lineage
+        self._key: Hashable = None
+        self._parent: Hashable = None
+        if continues:
+            earlier = BILLED.get((lineage, continues)) or _UNSEEN_HISTORY
+        else:
+            earlier = self._find_earlier(items)
+        self._grandparent = earlier.parent
+        self._weights = earlier.weights.copy()
+        self._traits = earlier.traits.copy()
+
+        changed = self._take_head(earlier) + self._take_shared_items(items, earlier)
+        added = 0
+        for index in range(len(earlier.items), len(items)):
+            added += self._weigh(index, items[index])
+            self._items.append(_copy(items[index]))
+        self._all = _merge(list(self._traits.values()))
+        if changed or earlier.noted:
+            changed += self._all.latent
+        self.loose = meter.preamble_tokens + sum(self._weights.values())
+        tight = earlier.tokens + changed + added + self._all.drift + SEAM_TOKENS
+        self.bound = min(self.loose, tight) if tight < UNKNOWN else self.loose
+
+    @property
+    def latent(self) -> int:
+        return self._all.latent
+
+    @property
+    def cache_ttl(self) -> str | None:
+        """The longest lifetime asked for. One that is not known counts as longer than any."""
+        ttls = self._all.cache_ttls
+        return max(ttls, key=_lifetime_rank) if ttls else None
+
+    def add_cache_ttl(self, ttl: str) -> None:
+        self._all = _merge([self._all, Traits(cache_ttls={ttl})])
+
+    def fill(self, demand: Demand) -> None:
+        bound = self.bound if self.is_whole else self.loose
+        demand["input_tokens"] = bound % UNKNOWN
+        if bound >= UNKNOWN:
+            demand["hidden_input"] = True
+        if self._all is not _NO_TRAITS:
+            add_options(demand, cache_ttl=self.cache_ttl)
+            add_units(demand, {f"input_{kind}_tokens": ANY_SHARE for kind in self._all.modalities})
+
+    def remember(self, input_tokens: int) -> None:
+        if not (self._key and self.is_whole and input_tokens):
+            return
+        parent = None if self._parent == self._key else self._parent
+        billed = Billed(
+            input_tokens, self._head, self._items, self._weights, self._traits, self.noted, parent
+        )
+        size = self.loose % UNKNOWN + self._all.media_bytes + ITEM_BYTES * len(self._items)
+        # The parent stays, for requests that branch from it or are tried again.
+        BILLED.put(self._key, billed, size, replaces=parent and self._grandparent)
+
+    def remember_reply(self, reply_id: str, input_tokens: int, output_tokens: int) -> None:
+        """Remember the conversation that the provider now keeps under this id."""
+        if not (self.is_whole and input_tokens):
+            return
+        weights: dict[Place, int] = {name: self._weights[name] for name in self._head}
+        size = sum(weights.values()) % UNKNOWN
+        history = _merge([self._all, Traits(latent=output_tokens)])
+        billed = Billed(
+            input_tokens + output_tokens + SEAM_TOKENS,
+            self._head,
+            weights={**weights, HISTORY: UNKNOWN},
+            traits={HISTORY: history},
+            noted=self.noted,
+        )
+        BILLED.put((self._lineage, reply_id), billed, size)
+
+    def _find_earlier(self, items: list[Any]) -> Billed:
+        """The longest billed prompt that seems to be the start of this one."""
+        last = _glimpse(items[-1]) if items else ""
+        for length in range(len(items), max(0, len(items) - MOST_NEW_ITEMS), -1):
+            before = _glimpse(items[length - 2]) if length > 1 else ""
+            key = (self._lineage, length, last, before)
+            self._key = self._key or key
+            if earlier := BILLED.get(key):
+                self._parent = key
+                return earlier
+            last = before
+        return _NOTHING
+
+    def _take_head(self, earlier: Billed) -> int:
+        """Copy the head, and return the weight of what changed in it."""
+        meter = self._meter
+        head = {
+            name: value
+            for name, value in meter.body.items()
+            if name not in meter.settings and value is not None
+        }
+        if head == earlier.head:
+            self._head = earlier.head
+            return 0
+        self._head = {}
+        # Even a field's removal can change the wording of what the provider adds.
+        changed = meter.preamble_tokens + meter.tool_prompt_tokens
+        for name in earlier.head.keys() - head.keys():
+            del self._weights[name]
+            self._traits.pop(name, None)
+        for name, value in head.items():
+            if value == earlier.head.get(name):
+                self._head[name] = earlier.head[name]
+            else:
+                changed += self._weigh(name, value)
+                self._head[name] = _copy(value)
+        return changed
+
+    def _take_shared_items(self, items: list[Any], earlier: Billed) -> int:
+        """Copy as many items as the earlier prompt had, and return the weight of those changed."""
+        self._items = earlier.items.copy()
+        if items[: len(self._items)] == self._items:
+            return 0
+        changed = 0
+        for index, was in enumerate(earlier.items):
+            if items[index] != was:
+                weight = self._weigh(index, items[index])
+                self._items[index] = _copy(items[index])
+                if _unmarked(items[index]) != _unmarked(was):
+                    changed += weight + SEAM_TOKENS
+        return changed
+
+    def _weigh(self, place: Place, value: Any) -> int:
+        meter = self._meter
+        weight = meter.weigh(value) if isinstance(place, int) else meter.head_field(place, value)
+        self._weights[place] = weight
+        if meter.found:
+            self._traits[place], meter.found = meter.found, None
+        elif self._traits:
+            self._traits.pop(place, None)
+        return weight
+
+
+_NO_TRAITS = Traits()
+_TELLING_FIELDS = (
+    *("content", "text", "parts", "output", "tool_calls", "id", "call_id"),
+    *("toolResult", "toolUse", "toolUseId", "functionResponse", "functionCall", "name"),
+)
+
+
+def _merge(many: list[Traits]) -> Traits:
+    if not many:
+        return _NO_TRAITS
+    merged = Traits()
+    for traits in many:
+        merged.latent += traits.latent
+        merged.drift += traits.drift
+        merged.media_bytes += traits.media_bytes
+        merged.modalities |= traits.modalities
+        merged.cache_ttls |= traits.cache_ttls
+    return merged
+
+
+def _lifetime_rank(ttl: str) -> int:
+    return LIFETIMES.index(ttl) if ttl in LIFETIMES else len(LIFETIMES)
+
+
+def _glimpse(item: Any) -> str:
+    """A little text that tells an item from most others, wherever its cache markers are."""
+    while not isinstance(item, str):
+        if isinstance(item, list) and item:
+            item = item[0]
+        elif isinstance(item, dict):
+            for name in _TELLING_FIELDS:
+                if found := item.get(name):
+                    break
+            item = found
+        else:
+            return ""
+    return item if len(item) <= 64 else item[:32] + item[-32:]
+
+
+def _copy(value: Any) -> Any:
+    """A copy that shares its strings with the original, so that comparing the two is quick."""
+    if isinstance(value, dict):
+        return {key: item if type(item) is str else _copy(item) for key, item in value.items()}
+    if isinstance(value, (list, tuple)):
+        return list(map(_copy, value))
+    if value is None or isinstance(value, (str, int, float, bytes)):
+        return value
+    return object()  # it could change unseen, so it equals nothing
+
+
+def _unmarked(value: Any) -> Any:
+    """An item without its cache markers, and with a lone text block as plain text."""
+    if isinstance(value, (list, tuple)):
+        blocks = [block for block in map(_unmarked, value) if block != {}]
+        match blocks:
+            case [{"type": "text" | "input_text", "text": text, **rest}] if not rest:
+                return text
+        return blocks
+    if isinstance(value, dict):
+        return {
+            key: _unmarked(item) if key in ("content", "output") else item
+            for key, item in value.items()
+            if key not in CACHE_MARKERS
+        }
+    return value

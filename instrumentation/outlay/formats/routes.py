@@ -1,0 +1,106 @@
+"""Which format a request speaks. A format's module is imported when it is first needed."""
+
+import re
+from functools import cache, lru_cache
+from pkgutil import resolve_name
+
+from outlay.formats.base import Format, Request
+from outlay.formats.endpoints import AWS_SERVICES as AWS_SERVICES
+from outlay.formats.endpoints import BY_PROVIDER, VERTEX_TOKEN_COUNTER
+from outlay.formats.unbounded import Socket, Unbounded
+
+_DEFERRED = re.compile(r"/(responses|interactions)/([^/]+)(/cancel)?$")
+_DEFERRED_FORMATS = {
+    "responses": "openai_responses:Responses",
+    "interactions": "gemini_interactions:Interactions",
+}
+_PROVIDER_HOST = re.compile(
+    r"(?:(?P<openai>(?:[\w-]+\.)?api\.openai\.com)"
+    r"|(?P<azure>[\w-]+\.openai\.azure\.com)"
+    r"|(?P<anthropic>api\.anthropic\.com)"
+    r"|(?P<google>generativelanguage\.googleapis\.com)"
+    r"|(?P<aws>bedrock(?:-agent)?-runtime(?:-fips)?\.[\w-]+\.amazonaws\.com))(?::\d+)?"
+)
+# A request to any other host is a model call only if its body has one of these.
+_PROMPT_FIELDS = frozenset(
+    {"messages", "input", "prompt", "contents", "content", "requests", "instances", "inputText"}
+    | {"texts", "previous_response_id", "previous_interaction_id"}
+)
+
+
+def find(request: Request) -> Format | None:
+    """The format of a request made by a provider's SDK, or None if it is free."""
+    return _route(request.provider, request.path) if request.method == "POST" else None
+
+
+def needs_body(provider: str, method: str, path: str) -> bool:
+    """Whether the request's format will read its body."""
+    found = _route(provider, path) if method == "POST" else None
+    return found is not None and not isinstance(found, Unbounded)
+
+
+def recognise(method: str, host: str, path: str) -> str | None:
+    """The provider whose billable API this plain HTTP request seems to speak."""
+    return _recognise(host, path) if method == "POST" else None
+
+
+def find_raw(request: Request) -> Format | None:
+    """Like `find`, for a recognised request: other services have a `/v1/messages` too."""
+    if _PROVIDER_HOST.fullmatch(request.host):
+        return find(request)
+    found = find(request)
+    if found is None or not isinstance(request.body, dict) or not found.model(request):
+        return None
+    is_upload = "/audio/" in request.path or "/images/" in request.path
+    return found if is_upload or not _PROMPT_FIELDS.isdisjoint(request.body) else None
+
+
+def deferred_id(request: Request) -> str | None:
+    """The id of the background response that this request fetches or cancels."""
+    found = _DEFERRED.search(request.path)
+    if found and request.method == ("POST" if found[3] else "GET"):
+        return found[2]
+    return None
+
+
+def deferred_format(request: Request) -> Format:
+    """The format of the reply to a request that has a `deferred_id`."""
+    found = _DEFERRED.search(request.path)
+    return _load(_DEFERRED_FORMATS[found[1] if found else "responses"])
+
+
+def socket_format(provider: str, name: str) -> Format:
+    return Socket(f"a {name} socket")
+
+
+@lru_cache(maxsize=512)
+def _route(provider: str, path: str) -> Format | None:
+    endpoints = BY_PROVIDER[provider]
+    if path.endswith(VERTEX_TOKEN_COUNTER):
+        return None
+    if name := endpoints.format_of(path):
+        return _load(name)
+    if feature := endpoints.feature_of(path):
+        return Unbounded(feature)
+    if endpoints.is_free(path):
+        return None
+    return Unbounded(f"POST {path[:160]}, an endpoint that this version of Outlay does not know")
+
+
+@lru_cache(maxsize=512)
+def _recognise(host: str, path: str) -> str | None:
+    if path.endswith(VERTEX_TOKEN_COUNTER):
+        return None
+    own_host = _PROVIDER_HOST.fullmatch(host)
+    owner = own_host.lastgroup if own_host else None
+    for provider in ("openai", "aws", "anthropic", "google"):
+        if BY_PROVIDER[provider].format_of(path):
+            on_azure = owner == "azure" or "/openai/deployments/" in path
+            return "azure" if provider == "openai" and on_azure else provider
+    return owner if owner and BY_PROVIDER[owner].feature_of(path) else None
+
+
+@cache
+def _load(name: str) -> Format:
+    format_type: type[Format] = resolve_name(f"outlay.formats.{name}")
+    return format_type()

@@ -1,0 +1,65 @@
+"""Requests that start work of no known size."""
+
+from outlay.billing import Demand, Usage
+from outlay.formats.base import Format, Reply, Request, ToolCall
+from outlay.formats.fields import Json, add_units, count, label, obj
+from outlay.formats.openai_common import DEFAULT_CACHE_TTL, read_usage
+
+MOST_RESPONSES = 1024
+
+
+class Unbounded(Format):
+    """Its reply says nothing of the cost, so it is charged at its hold."""
+
+    operation = "invoke"
+
+    def __init__(self, feature: str) -> None:
+        self._feature = label(feature)
+
+    def model(self, request: Request) -> str:
+        return label(obj(request.body).get("model"))
+
+    def _bound(self, request: Request, demand: Demand) -> None:
+        demand["unbounded"] = self._feature
+
+
+class SocketReply(Reply):
+    """Adds up the responses on one of OpenAI's sockets. Usage is known while none is under way."""
+
+    markers = (b'"response":', b"input_audio_transcription")
+
+    def __init__(self, request: Request) -> None:
+        super().__init__(request)
+        self._under_way: set[str] = set()
+        self._finished: list[Usage] = []
+
+    def _read(self, body: Json, calls: list[ToolCall]) -> None:
+        kind, response = label(body.get("type")), obj(body.get("response"))
+        if "input_audio_transcription" in kind:
+            self._under_way.add(kind)  # billed at a model that the events do not name
+        elif response:
+            self._under_way.add(label(response.get("id")))
+            if response.get("usage") and len(self._finished) < MOST_RESPONSES:
+                self._finished.append(_response_usage(response))
+                self._under_way.remove(label(response.get("id")))
+        else:
+            return
+        self.usage = None
+        if not self._under_way:
+            self.usage = {"input_tokens": 0, "output_tokens": 0, "others": self._finished.copy()}
+
+
+class Socket(Unbounded):
+    def reply(self, request: Request) -> Reply:
+        return SocketReply(request) if request.provider in ("openai", "azure") else Reply(request)
+
+
+def _response_usage(response: Json) -> Usage:
+    # Realtime spells `input_token_details` without the plural that Responses has.
+    report = {name.replace("token_d", "tokens_d"): v for name, v in response["usage"].items()}
+    usage = read_usage(report, "input_tokens", "output_tokens", DEFAULT_CACHE_TTL)
+    cached = obj(obj(report.get("input_tokens_details")).get("cached_tokens_details"))
+    add_units(usage, {"cache_audio_read_tokens": count(cached.get("audio_tokens"))})
+    if model := label(response.get("model")):
+        usage["model"] = model
+    return usage
