@@ -77,20 +77,27 @@ def test_a_program_with_no_sdk_loads_next_to_nothing(shell):
     assert {name.partition(".")[0] for name in guarded - bare} - {"__future__"} == {"outlay"}
 
 
+PRELUDE = """
+import threading
+from outlay.errors import ConfigError, SidecarUnavailable
+REFUSAL = SidecarUnavailable("No answer.")
+def fail(error): raise error
+"""
+
+
 def uncaught(shell, statement, **env):
-    program = f"import threading\nfrom outlay.errors import *\ndef fail(e): raise e\n{statement}"
-    return shell.run(sys.executable, "-c", program, env=GUARD_ON | env)
+    return shell.run(sys.executable, "-c", PRELUDE + statement, env=GUARD_ON | env)
 
 
 @pytest.mark.parametrize(
     ("statement", "exit_code"),
     [
-        ("raise SidecarUnavailable('No answer.')", 1),
+        ("raise REFUSAL", 1),
         (
-            "raise ExceptionGroup('', [ExceptionGroup('', [SidecarUnavailable('No answer.')] * 9)])",
+            "raise ExceptionGroup('', [ExceptionGroup('', [REFUSAL] * 9)])",
             1,
         ),
-        ("threading.Thread(target=fail, args=[SidecarUnavailable('No answer.')]).start()", 0),
+        ("threading.Thread(target=fail, args=[REFUSAL]).start()", 0),
     ],
 )
 def test_an_uncaught_refusal_is_one_sentence(shell, statement, exit_code):

@@ -23,11 +23,7 @@ def activate() -> None:
         uncaught.install()
         watcher.watch("threading", "outlay.startup.uncaught:install_for_threads")
         for table in _HOOK_TABLES:
-            try:
-                hooks = load(table)
-            except (ModuleNotFoundError, AttributeError):
-                continue
-            for module, hook in hooks.items():
+            for module, hook in load(table).items():
                 watcher.watch(module, hook)
     except BaseException:
         # Half a guard must not pass for a whole one when the caller tries again.

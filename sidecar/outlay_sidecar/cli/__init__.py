@@ -1,5 +1,7 @@
 """The `outlay` command."""
 
+import atexit
+import gc
 import sys
 
 import typer
@@ -34,6 +36,9 @@ HIDDEN_COMMANDS = {
 def main() -> None:
     # OUTLAY_URL turns the guard on in every Python process, and this one is no agent.
     startup.deactivate()
+    # Imports leave many objects and little garbage. Looking through them slows start and exit.
+    gc.set_threshold(50_000)
+    atexit.register(gc.freeze)
     execute(sys.argv[1:])
 
 

@@ -34,7 +34,9 @@ def check(
         if as_json:
             print_json({"ok": False, "problems": [{"code": error.code, "message": str(error)}]})
         raise
-    gaps = list(_gaps(policy, models)) if models else []
+    # A misspelt `like` is valid YAML, but leaves its model without a price.
+    aliases = [name for name, spec in policy.models.items() if spec.like and name not in models]
+    gaps = list(_gaps(policy, models + aliases))
     if as_json:
         budgets = [{"name": b.name, "scope": b.scope, "limits": b.limits} for b in policy.budgets]
         print_json({"ok": not gaps, "problems": gaps, "budgets": budgets})

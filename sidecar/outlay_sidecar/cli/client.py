@@ -1,9 +1,9 @@
 """How commands reach a sidecar: the one at OUTLAY_URL, or else one of their own."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 from urllib.parse import quote
 
 import httpx2
@@ -19,6 +19,7 @@ class Sidecar(NamedTuple):
     url: str
     token: str | None
     admin_token: str | None
+    warm: Callable[[], object] = lambda: None
 
 
 @contextmanager
@@ -32,14 +33,12 @@ def find_sidecar(policy: Path | None = None) -> Iterator[Sidecar]:
         yield Sidecar(url, Settings.from_environment().token, variable("OUTLAY_ADMIN_TOKEN"))
         return
 
+    from outlay_sidecar.embedded.sidecar import embedded_sidecar
     from outlay_sidecar.policy import PolicySource
 
     source = PolicySource(policy_path(policy))
-
-    from outlay_sidecar.embedded.sidecar import embedded_sidecar
-
     with embedded_sidecar(source, variable("OUTLAY_REDIS_URL")) as embedded:
-        yield Sidecar(embedded.url, None, embedded.admin_token)
+        yield Sidecar(embedded.url, None, embedded.admin_token, embedded.warm)
 
 
 @contextmanager
@@ -54,17 +53,23 @@ def connect(policy: Path | None = None) -> Iterator[httpx2.Client]:
 
 def open_client(url: str, token: str | None) -> httpx2.Client:
     # With a transport of its own, a client ignores HTTP_PROXY, as the guard does.
+    # Only https needs certificates, which are slow to load.
     if url.startswith("unix://"):
         transport = httpx2.HTTPTransport(uds=url.removeprefix("unix://"), verify=False)
         url = "http://localhost"
     else:
-        transport = httpx2.HTTPTransport()
+        transport = httpx2.HTTPTransport(verify=not url.startswith("http://"))
     return httpx2.Client(
         base_url=url,
         transport=transport,
         headers={b"Authorization": f"Bearer {token}".encode()} if token else None,
         timeout=_TIMEOUT_SECONDS,
     )
+
+
+class _Reply(dict[str, Any]):
+    def __missing__(self, key: str) -> NoReturn:
+        raise SidecarUnavailable(f"OUTLAY_URL does not lead to an Outlay sidecar (no {key!r})")
 
 
 def call(client: httpx2.Client, path: str, body: Any = None, **query: Any) -> Any:
@@ -74,7 +79,7 @@ def call(client: httpx2.Client, path: str, body: Any = None, **query: Any) -> An
         response = client.request("GET" if body is None else "POST", path, json=body, params=given)
         reply = response.json()
         if response.is_success:
-            return reply
+            return _Reply(reply)
         problem, message = reply["error"], reply["message"]
     except httpx2.LocalProtocolError:  # its own message would quote the token
         raise ConfigError("OUTLAY_ADMIN_TOKEN holds a control character") from None

@@ -28,7 +28,9 @@ _NOT_FOUND = 127
 @with_limit_flags
 def run(
     *,
-    command: Annotated[list[str], typer.Argument(metavar="[--] COMMAND...")],
+    command: Annotated[
+        list[str], typer.Argument(metavar="COMMAND", help="The program and its arguments.")
+    ],
     policy: PolicyFlag = None,
     run_id: Annotated[
         str | None, typer.Option(metavar="ID", help="Name the run, or resume it with its counts.")
@@ -51,13 +53,13 @@ def run(
     resource = {"service.name": service_name(command)} | settings.resource()
     context = {"scopes": scopes, "resource": resource}
     _require_program(command[0])
+    check_guard_loads(command)
 
     with find_sidecar(policy) as sidecar, open_client(sidecar.url, sidecar.token) as client:
-        environment = agent_environment(
-            url=sidecar.url, scopes=scopes, service=resource["service.name"], boot=boot_folder()
-        )
-        check_guard_loads(command, environment)
-        _open_run(client, context, own)
+        boot, service = boot_folder(), resource["service.name"]
+        own["limits"] = _open_run(client, context, own)
+        environment = agent_environment(url=sidecar.url, scopes=scopes, service=service, boot=boot)
+        sidecar.warm()
         with signals_held():
             try:
                 exit_code = run_to_end(command, environment)
@@ -86,14 +88,17 @@ def _require_program(program: str) -> None:
     raise typer.Exit(_CANNOT_EXECUTE if exists else _NOT_FOUND)
 
 
-def _open_run(client: httpx2.Client, context: dict[str, Any], own: ScopeSpec) -> None:
+def _open_run(client: httpx2.Client, context: dict[str, Any], own: ScopeSpec) -> dict[str, int]:
+    """Gives the run's limits as stored: the lowest that it was ever opened with."""
     decision = call(client, "/v1/open", {"context": context})
     if decision["decision"] != "granted":
         raise OutlayError(decision.get("refusal", decision)["message"])
-    summary.report_kept_limits(own["id"], own["limits"], decision.get("limits", {}))
+    stored: dict[str, int] = decision.get("limits", {})
+    summary.report_kept_limits(own["id"], own["limits"], stored)
     if not call(client, "/v1/remaining", {"context": context})["remaining"]:
         has_budgets = call(client, "/v1/hello", {})["has_budgets"]
         summary.report_no_budget(has_budgets, context["resource"]["service.name"])
+    return stored
 
 
 def _close_run(client: httpx2.Client, context: dict[str, Any], succeeded: bool) -> None:

@@ -59,6 +59,8 @@ def serve(
         raise ConfigError(
             "OUTLAY_ADMIN_TOKEN must differ from OUTLAY_TOKEN, or agents could raise their own caps"
         )
+    if redis == "":  # as from `--redis "$UNSET"`: another ledger would hand out fresh budgets
+        raise ConfigError("--redis is empty: give a URL, or leave it out for the embedded store")
     source = PolicySource(policy_path(policy))
     with (
         _listen(host, port, loopback_only=token is None) as listener,
@@ -88,7 +90,8 @@ async def _serve_until_signalled(options: "Options", listener: socket.socket) ->
     from outlay_sidecar.server import running
 
     host, port = listener.getsockname()[:2]
-    async with running(options, listener):
+    async with running(options, listener) as engine:
+        engine.catalog.warm()
         stop = asyncio.Event()
         for signum in (signal.SIGTERM, signal.SIGINT):
             asyncio.get_running_loop().add_signal_handler(signum, stop.set)

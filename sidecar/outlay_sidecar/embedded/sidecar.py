@@ -3,9 +3,10 @@
 import asyncio
 import secrets
 import socket
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from contextlib import contextmanager, nullcontext
+from importlib import import_module
 from typing import NamedTuple
 
 import uvloop
@@ -14,41 +15,48 @@ from outlay_sidecar.embedded.paths import socket_folder
 from outlay_sidecar.embedded.store import embedded_store
 from outlay_sidecar.embedded.threads import start_thread
 from outlay_sidecar.policy import PolicySource
-from outlay_sidecar.server import Options, running
+
+Warm = Callable[[], object]
 
 
 class Embedded(NamedTuple):
     url: str
     admin_token: str
+    warm: Warm  # starts loading prices, and returns at once
 
 
 @contextmanager
 def embedded_sidecar(policy: PolicySource, redis_url: str | None = None) -> Iterator[Embedded]:
     """Serve for the length of the block, on `redis_url` or else on the embedded store."""
+    own_store = embedded_store(meanwhile=lambda: import_module("outlay_sidecar.server"))
     with (
-        nullcontext(redis_url) if redis_url else embedded_store() as store_url,
+        nullcontext(redis_url) if redis_url else own_store as store_url,
         socket_folder() as folder,
         socket.socket(socket.AF_UNIX) as listener,
     ):
         path = folder / "sidecar.sock"
         listener.bind(str(path))
-        listener.listen(2048)
         # Agents reach the same socket. The token is what keeps them from raising their caps.
         admin_token = secrets.token_urlsafe()
-        options = Options(store_url, policy, admin_token=admin_token, ledger_metrics=False)
-        with _serving(options, listener):
-            yield Embedded(f"unix://{path}", admin_token)
+        with _serving(listener, store_url, policy, admin_token) as warm:
+            yield Embedded(f"unix://{path}", admin_token, warm)
 
 
 @contextmanager
-def _serving(options: Options, listener: socket.socket) -> Iterator[None]:
-    started: Future[None] = Future()
+def _serving(
+    listener: socket.socket, store_url: str, policy: PolicySource, admin_token: str
+) -> Iterator[Warm]:
+    from outlay_sidecar.server import Options, running
+
+    options = Options(store_url, policy, admin_token=admin_token, ledger_metrics=False)
+    started: Future[Warm] = Future()
     stop: Future[None] = Future()
 
     async def serve() -> None:
+        loop = asyncio.get_running_loop()
         try:
-            async with running(options, listener):
-                started.set_result(None)
+            async with running(options, listener) as engine:
+                started.set_result(lambda: loop.call_soon_threadsafe(engine.catalog.warm))
                 await asyncio.wrap_future(stop)
         except BaseException as error:
             if started.done():
@@ -56,9 +64,9 @@ def _serving(options: Options, listener: socket.socket) -> Iterator[None]:
             started.set_exception(error)
 
     thread = start_thread("outlay-sidecar", lambda: uvloop.run(serve()))
-    started.result()
+    warm = started.result()
     try:
-        yield
+        yield warm
     finally:
         stop.set_result(None)
         thread.join()

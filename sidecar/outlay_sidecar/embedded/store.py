@@ -6,7 +6,7 @@ import subprocess
 import sys
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -20,12 +20,17 @@ _WATCH_SECONDS = 0.25
 
 
 @contextmanager
-def embedded_store() -> Iterator[str]:
-    """Keep the store running for the length of the block, and give its URL."""
+def embedded_store(meanwhile: Callable[[], object] = lambda: None) -> Iterator[str]:
+    """Keep the store running for the length of the block, and give its URL.
+
+    `meanwhile` is called while the server starts.
+    """
     folder = private_folder("store")
     with (folder / keeper.USERS_LOCK).open("ab") as users, short_path(folder) as reachable:
         fcntl.flock(users, fcntl.LOCK_SH)
         store = _Store(folder, reachable / keeper.SOCKET)
+        store.ensure_keeper()
+        meanwhile()
         store.wait_until_ready()
         finished = threading.Event()
         watcher = start_thread("outlay-store", lambda: store.watch(until=finished))
@@ -44,10 +49,9 @@ class _Store:
 
     def wait_until_ready(self) -> None:
         deadline = time.monotonic() + _START_SECONDS
-        self._ensure_keeper()
         while keeper.send(str(self.socket), b"PING") != b"+PONG\r\n":
             if self._keeper is None:
-                self._ensure_keeper()
+                self.ensure_keeper()
             if time.monotonic() > deadline or (self._keeper and self._keeper.poll() is not None):
                 log = self.folder / keeper.LOG
                 last_line = log.read_text(errors="replace").strip().rpartition("\n")[2]
@@ -60,9 +64,9 @@ class _Store:
         while not until.wait(_WATCH_SECONDS):
             # A full disk may pass. Until it does, calls are refused.
             with suppress(OSError):
-                self._ensure_keeper()
+                self.ensure_keeper()
 
-    def _ensure_keeper(self) -> None:
+    def ensure_keeper(self) -> None:
         with (self.folder / keeper.KEEPER_LOCK).open("ab") as lock:
             if not keeper.try_lock(lock):
                 return

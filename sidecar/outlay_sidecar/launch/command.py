@@ -1,8 +1,9 @@
 """What can be told from a command line before it is run."""
 
+import os
 import re
 import subprocess
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 from outlay.errors import ConfigError
@@ -32,13 +33,15 @@ def service_name(command: Sequence[str]) -> str:
     return service_name(inner) if is_plain else name
 
 
-def check_guard_loads(command: Sequence[str], environment: Mapping[str, str]) -> None:
+def check_guard_loads(command: Sequence[str]) -> None:
     """Refuse a Python command whose flags would keep the guard out."""
     program, *arguments = command
     if not _PYTHON.fullmatch(Path(program).name):
         return
     flags = sorted(_read_python_arguments(arguments)[0] & {"-I", "-E", "-S"})
     probe = [program, *flags, "-c", _IS_GUARDED]
+    # These flags keep out PYTHONPATH's sitecustomize. An installed Outlay needs only the variable.
+    environment = os.environ | {"OUTLAY_URL": "unix:///probe"}
     if flags and subprocess.call(probe, env=environment, stdin=subprocess.DEVNULL) != 0:
         mend = "" if "-S" in flags else ", or install Outlay in that Python's environment"
         raise ConfigError(f"python {' '.join(flags)} would run unguarded: leave the flag out{mend}")
