@@ -1,0 +1,78 @@
+"""What the model is told: the count before each turn, and the refusal at zero."""
+
+import json
+from typing import Any, Self
+
+from outlay.protocol import Effect, Message, Rules, ToolBudget
+from outlay.tools import known
+from outlay.tools.effects import REQUEST_BUDGET, Tool, effect_of
+
+_CAPPED: tuple[Effect, ...] = ("write", "destructive")
+
+
+class ToolRefusal(str):
+    """A tool's result when it was not run: JSON text, with the same as a dict in `details`."""
+
+    @classmethod
+    def of(cls, details: dict[str, Any]) -> Self:
+        return cls(json.dumps(details))
+
+    @property
+    def details(self) -> dict[str, Any]:
+        return dict(json.loads(self))
+
+
+def block(budget: ToolBudget, rules: Rules, offered: list[str] | None) -> str:
+    lines = ["Tool budget (an automatic notice, not from the user):"]
+    lines += [
+        f"- {effect} calls remaining: {count['remaining']} of {count['cap']}"
+        for effect in _CAPPED
+        if (count := budget.get(effect))
+    ]
+    if budget.get("write") == budget.get("destructive"):
+        lines[-1] += " (may be one count with writes)"
+    way_out = "finish, and say what is left undone"
+    if _can_request(rules, offered):
+        way_out = f"call {REQUEST_BUDGET} or {way_out}"
+    lines.append(
+        "Reads are free. At zero, a call of that class does not run and fails with "
+        f"BudgetExhausted. Instead, {way_out}."
+    )
+    return "\n".join(lines)
+
+
+def refusal(tool: Tool, effect: Effect, decision: Message, rules: Rules) -> ToolRefusal:
+    budget: ToolBudget = decision["tools"]
+    offered = known.latest_offer(including=tool.name)
+    effects = {
+        effect_of(known.find(name), rules) or "destructive"
+        for name in offered or known.all_names()
+        if name != REQUEST_BUDGET
+    }
+    if offered is None and rules["tools"].get("read"):
+        effects.add("read")
+    allowed = [
+        f"{other} tools"
+        for other in ("read", *_CAPPED)
+        if other in effects and (other not in budget or budget[other]["remaining"])
+    ]
+    allowed.append("finish")
+    hint = f"{tool.name} did not run, and trying again will not help."
+    # Approval raises the caps of a run and its scopes, never a standing budget's.
+    if _can_request(rules, offered) and decision["refusal"]["scope"] != "standing":
+        allowed.append(REQUEST_BUDGET)
+        hint += f" If it is needed, call {REQUEST_BUDGET} and say why."
+    hint += " When you finish, tell the user what is left undone."
+    return ToolRefusal.of(
+        {
+            "error": "BudgetExhausted",
+            "effect": effect,
+            "budget": budget[effect],
+            "allowed_next": allowed,
+            "hint": hint,
+        }
+    )
+
+
+def _can_request(rules: Rules, offered: list[str] | None) -> bool:
+    return rules["approvals"] and (offered is None or REQUEST_BUDGET in offered)
