@@ -1,0 +1,206 @@
+"""Bedrock's Converse and ConverseStream, whose shape Nova also takes in InvokeModel."""
+
+from typing import Any
+
+from outlay.billing import Demand, Usage
+from outlay.formats.anthropic_messages import DEFINED_TOOLSET_TOKENS, lowest_limit
+from outlay.formats.base import Format, Reply, Request, ToolCall, hosted_tool, limit_output
+from outlay.formats.fields import (
+    Json,
+    add_options,
+    by_lifetime,
+    count,
+    label,
+    limit,
+    listed,
+    obj,
+    objects,
+    stated,
+    tokens_used,
+)
+from outlay.formats.meter import Meter, data_bytes
+from outlay.formats.prompts import Prompt
+
+COUNTED_FIELDS = ("messages", "system", "toolConfig", "additionalModelRequestFields")
+MEDIA = {"image": "image", "audio": "audio", "video": "video", "document": "text"}
+
+
+class ConverseMeter(Meter):
+    preamble_tokens = 128
+    tool_prompt_tokens = 1_536
+    image_tokens = 16_000  # the models of many vendors are behind this API
+    content_fields = frozenset({"system"})
+    settings = frozenset(
+        {"messages", "inferenceConfig", "requestMetadata", "serviceTier", "performanceConfig"}
+        | {"additionalModelResponseFieldPaths", "schemaVersion"}
+    )
+
+    def head_field(self, name: str, value: Any) -> int:
+        weight = super().head_field(name, value)
+        if name == "toolConfig":
+            for tool in objects(value.get("tools")):
+                self.mark_cache(tool)
+        elif name == "additionalModelRequestFields":
+            self.mark_cache(value)
+            defined = len(objects(value.get("tools")))  # by Anthropic, for the client to run
+            return weight + self.preamble_tokens + defined * DEFINED_TOOLSET_TOKENS
+        return weight + self.tool_prompt_tokens * (name in ("toolConfig", "outputConfig"))
+
+    def block(self, block: Json) -> int:
+        if len(block) != 1:
+            return self.fields(block)
+        ((name, value),) = block.items()
+        match name:
+            case "toolUse":
+                return 32 + self.fields(value, "input")
+            case "json":
+                return 8 + data_bytes(value)
+            case "reasoningContent":
+                return self.reasoning(self.weigh(value))
+            case "toolAddition":
+                return self.head_field("toolConfig", self.body.get("toolConfig", {}))
+            case _ if name in MEDIA:
+                return self._media(MEDIA[name], value)
+        return self.fields(block)
+
+    def _media(self, kind: str, media: Json) -> int:
+        source = media["source"]
+        if "bytes" in source:
+            weight = self.inline(f"{kind}/{label(media.get('format'))}", source["bytes"])
+        elif "s3Location" in source:
+            weight = self.linked(kind, None)
+        else:
+            weight = self.weigh(source)
+        weight += 64 + self.weigh([media.get("name"), media.get("context")])
+        # To be cited, each sentence is numbered, and instructions are added.
+        cited = obj(media.get("citations")).get("enabled")
+        return 2 * weight + self.tool_prompt_tokens if cited else weight
+
+
+class ConverseReply(Reply):
+    # An event's type is not among its bytes.
+    markers = (b'"usage"', b"stopReason")
+    tool_markers = (b"toolUseId",)
+
+    def _read(self, body: Json, calls: list[ToolCall]) -> None:
+        calls += _tool_calls(objects(obj(obj(body.get("output")).get("message")).get("content")))
+        self._finish(body.get("stopReason"), "max_tokens")
+        self._read_usage(body)
+
+    def _read_event(self, event: Json, calls: list[ToolCall]) -> None:
+        if start := event.get("contentBlockStart"):
+            calls += _tool_calls([obj(start.get("start"))])
+        elif stop := event.get("messageStop"):
+            self._finish(stop.get("stopReason"), "max_tokens")
+        elif metadata := event.get("metadata"):
+            self._read_usage(metadata)
+
+    def _read_usage(self, holder: Json) -> None:
+        report = holder["usage"]
+        read = count(report.get("cacheReadInputTokens") or report.get("cacheReadInputTokenCount"))
+        written = report.get("cacheWriteInputTokens") or report.get("cacheWriteInputTokenCount")
+        split: dict[str, int] = {}
+        for entry in objects(report.get("cacheDetails")):
+            ttl = "1h" if entry.get("ttl") == "1h" else "5m"
+            split[ttl] = split.get(ttl, 0) + count(entry.get("inputTokens"))
+        writes = by_lifetime(count(written), split, self._cache_ttl("5m"))
+        usage = tokens_used(
+            stated(report, "inputTokens") + read + sum(writes.values()),
+            stated(report, "outputTokens"),
+            cache_read=read,
+            cache_writes=writes,
+        )
+        _add_rates(usage, holder)
+        router = obj(obj(holder.get("trace")).get("promptRouter"))
+        self._identify(None, router.get("invokedModelId"))
+        self._bill(usage)
+
+
+class BedrockFormat(Format):
+    operation = "chat"
+
+    def model(self, request: Request) -> str:
+        """It may be an ARN, with slashes of its own."""
+        return request.path.partition("/model/")[2].rpartition("/")[0]
+
+
+class Converse(BedrockFormat):
+    reply_type = ConverseReply
+
+    def _bound(self, request: Request, demand: Demand) -> None:
+        body, model = request.body, demand["model"]
+        lineage = ("converse", request.host, model)
+        prompt = request.prompt = Prompt(ConverseMeter(body), lineage, listed(body.get("messages")))
+        extra = obj(body.get("additionalModelRequestFields"))
+        for tool in objects(obj(body.get("toolConfig")).get("tools")):
+            if hosted := tool.get("systemTool"):
+                demand["unbounded"] = hosted_tool(hosted.get("name"))
+        managed = ":prompt/" in model  # Bedrock keeps its text and its output limit
+        routed = "prompt-router" in model
+        edited = extra.get("context_management")
+        prompt.is_whole = not ("unbounded" in demand or managed or routed or edited)
+        prompt.fill(demand)
+        if managed:
+            demand["hidden_input"] = True
+        if edited:
+            demand["passes"] = 2  # it may be summarised first
+        config = obj(body.get("inferenceConfig"))
+        # Nova's deepest reasoning takes no limit, and a vendor's own field would override ours.
+        deep = obj(extra.get("reasoningConfig")).get("maxReasoningEffort") == "high"
+        fixed = managed or deep or "max_tokens" in extra
+        asked = limit(extra.get("max_tokens") or config.get(_limit_field(config)))
+        thinking = {"thinking": extra.get("thinking") or extra.get("reasoning_config")}
+        limit_output(demand, asked, None if fixed else lowest_limit(thinking))
+        _add_rates(demand, body)
+
+    def with_output_limit(self, body: Json, tokens: int, request: Request) -> Json:
+        config = obj(body.get("inferenceConfig"))
+        return {**body, "inferenceConfig": {**config, _limit_field(config): tokens}}
+
+    def offered_tools(self, body: Json) -> list[str]:
+        tools = objects(obj(body.get("toolConfig")).get("tools"))
+        return [label(obj(tool["toolSpec"]).get("name")) for tool in tools if "toolSpec" in tool]
+
+    def _with_note(self, body: Json, note: str, request: Request) -> Json:
+        *earlier, last = body["messages"]
+        if last["role"] == "assistant":
+            return body
+        blocks, model = list(last["content"]), self.model(request)
+        result = blocks[-1].get("toolResult")
+        if result and "anthropic" not in model and "nova" not in model:
+            # Other vendors' models take no text beside tool results.
+            content = [*result["content"], {"text": note}]
+            blocks[-1] = {"toolResult": {**result, "content": content}}
+        else:
+            blocks.append({"text": note})
+        return {**body, "messages": [*earlier, {**last, "content": blocks}]}
+
+    def _count_request(self, request: Request) -> tuple[str, Json] | None:
+        if request.body.get("outputConfig"):
+            return None  # the counter does not take it
+        counted = {name: request.body[name] for name in COUNTED_FIELDS if name in request.body}
+        return f"{request.path.rpartition('/')[0]}/count-tokens", {"input": {"converse": counted}}
+
+    def _counted(self, body: Json, request: Request) -> int | None:
+        return limit(body.get("inputTokens"))
+
+
+def _limit_field(config: Json) -> str:
+    return "max_new_tokens" if "max_new_tokens" in config else "maxTokens"
+
+
+def _add_rates(figures: Demand | Usage, holder: Json) -> None:
+    add_options(
+        figures,
+        service_tier=obj(holder.get("serviceTier")).get("type"),
+        latency=obj(holder.get("performanceConfig")).get("latency"),
+    )
+
+
+def _tool_calls(blocks: list[Json]) -> list[ToolCall]:
+    uses = objects([block.get("toolUse") for block in blocks])
+    return [
+        ToolCall(label(use.get("toolUseId")), label(use.get("name")))
+        for use in uses
+        if use.get("type") != "server_tool_use"
+    ]

@@ -1,0 +1,192 @@
+"""Gemini's generateContent and its stream, on the Gemini API and on Vertex AI."""
+
+from typing import Any
+
+from outlay.billing import Demand
+from outlay.formats.base import Reply, Request, ToolCall, hosted_tool, limit_output
+from outlay.formats.fields import (
+    Json,
+    add_options,
+    add_units,
+    count,
+    label,
+    limit,
+    listed,
+    obj,
+    objects,
+    repeats,
+    stated,
+    tokens_used,
+)
+from outlay.formats.gemini_common import (
+    GoogleFormat,
+    GoogleMeter,
+    add_modalities,
+    bound_output_modalities,
+    get,
+    snake,
+    spelling,
+)
+from outlay.formats.meter import UNKNOWN, data_bytes
+from outlay.formats.prompts import Prompt
+
+CLIENT_TOOLS = ("function_declarations", "computer_use")
+VERTEX_COUNTED_FIELDS = ("contents", "system_instruction", "tools", "generation_config")
+VERTEX_TIERS = {"ON_DEMAND": "standard", "ON_DEMAND_PRIORITY": "priority", "ON_DEMAND_FLEX": "flex"}
+
+
+class ContentMeter(GoogleMeter):
+    content_fields = frozenset({"systemInstruction", "system_instruction"})
+    settings = frozenset(
+        {"model", "contents", "labels", "store", "safetySettings", "safety_settings"}
+        | {"serviceTier", "service_tier"}
+    )
+
+    def block(self, block: Json) -> int:
+        if "parts" in block and "role" in block:
+            return self.fields(block)
+        total = 8
+        for name, value in block.items():
+            total += 0 if value is None else self._part_field(snake(name), value)
+        return total
+
+    def _part_field(self, name: str, value: Any) -> int:
+        match name:
+            case "inline_data":
+                return self.inline(label(get(value, "mimeType")), value.get("data", ""))
+            case "file_data":
+                return self.remote(label(get(value, "mimeType")), get(value, "fileUri"))
+            case "thought_signature":  # the thinking, encrypted
+                return self.reasoning(len(value))
+            case "function_call":
+                return 16 + self.fields(value, "args")
+            case "function_response":
+                return 16 + self.fields(value, "response")
+            case "tool_call" | "tool_response":  # the provider restores what its tool found
+                return self.reasoning(UNKNOWN)
+            case "text" | "parts":
+                return self.weigh(value)
+        return len(name) + data_bytes(value)
+
+
+class ContentReply(Reply):
+    # Every chunk has usage so far, but only the last one's counts. It may follow the finish.
+    markers = (b"finishReason", b"blockReason", b"groundingMetadata")
+    tool_markers = (b"functionCall",)
+
+    def __init__(self, request: Request) -> None:
+        super().__init__(request)
+        self._queries: set[str] = set()
+        self._used_maps = False
+
+    def read(self, body: Any) -> list[ToolCall]:
+        if isinstance(body, list):  # a stream that was not asked for as events
+            return [call for chunk in body for call in self.read_event(chunk)]
+        return super().read(body)
+
+    def _read(self, body: Json, calls: list[ToolCall]) -> None:
+        self._read_candidates(body, calls)
+        self._read_usage(body["usageMetadata"])
+
+    def _read_event(self, event: Json, calls: list[ToolCall]) -> None:
+        self._read_candidates(event, calls)
+        wanted = repeats(get(get(self.request.body, "generationConfig"), "candidateCount"))
+        blocked = obj(event.get("promptFeedback")).get("blockReason")
+        if blocked or len(self.finish_reasons) >= wanted:
+            self.markers = ()
+            if report := event.get("usageMetadata"):
+                self._read_usage(report)
+
+    def _read_candidates(self, body: Json, calls: list[ToolCall]) -> None:
+        self._identify(body.get("responseId"), label(body.get("modelVersion")).rpartition("/")[2])
+        for candidate in objects(body.get("candidates")):
+            self._finish(candidate.get("finishReason"), "MAX_TOKENS")
+            for part in objects(obj(candidate.get("content")).get("parts")):
+                call = obj(part.get("functionCall"))
+                if name := label(call.get("name")):
+                    calls.append(ToolCall(label(call.get("id")), name))
+            if grounding := obj(candidate.get("groundingMetadata")):
+                for field in ("webSearchQueries", "imageSearchQueries"):
+                    self._queries.update(filter(None, map(label, listed(grounding.get(field)))))
+                chunks = objects(grounding.get("groundingChunks"))
+                self._used_maps |= any("maps" in chunk for chunk in chunks)
+
+    def _read_usage(self, report: Json) -> None:
+        read = stated(report, "promptTokenCount") + count(report.get("toolUsePromptTokenCount"))
+        thoughts = count(report.get("thoughtsTokenCount"))
+        written = count(report.get("candidatesTokenCount")) + thoughts
+        cached = count(report.get("cachedContentTokenCount"))
+        usage = tokens_used(read, written, reasoning=thoughts, cache_read=cached)
+        for unit, field in (
+            ("input_{}_tokens", "promptTokensDetails"),
+            ("input_{}_tokens", "toolUsePromptTokensDetails"),
+            ("cache_{}_read_tokens", "cacheTokensDetails"),
+            ("output_{}_tokens", "candidatesTokensDetails"),
+        ):
+            add_modalities(usage, unit, report.get(field), "tokenCount")
+        searches = len(self._queries)
+        if GenerateContent().model(self.request).startswith(("gemini-1", "gemini-2")):
+            searches = min(searches, 1)  # these bill the grounded prompt, not its queries
+        add_units(usage, {"web_searches": searches, "maps_searches": int(self._used_maps)})
+        tier = report.get("serviceTier") or VERTEX_TIERS.get(label(report.get("trafficType")))
+        add_options(usage, service_tier=tier)
+        self._bill(usage)
+
+
+class GenerateContent(GoogleFormat):
+    operation = "generate_content"
+    reply_type = ContentReply
+
+    def _bound(self, request: Request, demand: Demand) -> None:
+        body = request.body
+        lineage = ("gemini", request.host, demand["model"])
+        prompt = request.prompt = Prompt(ContentMeter(body), lineage, listed(body.get("contents")))
+        for tool in objects(listed(body.get("tools"))):
+            for name, value in tool.items():
+                if value is not None and snake(name) not in CLIENT_TOOLS:
+                    demand["unbounded"] = hosted_tool(name)
+                    prompt.is_whole = False
+        prompt.fill(demand)
+        config = get(body, "generationConfig")
+        limit_output(demand, limit(get(config, "maxOutputTokens")))  # it covers thinking
+        if (candidates := repeats(get(config, "candidateCount"))) > 1:
+            demand["candidates"] = candidates
+        bound_output_modalities(demand, get(config, "responseModalities"))
+        on_vertex = request.headers.get("x-vertex-ai-llm-shared-request-type")
+        add_options(demand, service_tier=get(body, "serviceTier") or on_vertex)
+
+    def with_output_limit(self, body: Json, tokens: int, request: Request) -> Json:
+        field = spelling(body, "generationConfig")
+        config = obj(body.get(field))
+        return {**body, field: {**config, spelling(config, "maxOutputTokens"): tokens}}
+
+    def offered_tools(self, body: Json) -> list[str]:
+        return [
+            label(function.get("name"))
+            for tool in listed(body.get("tools"))
+            for function in objects(get(tool, "functionDeclarations"))
+        ]
+
+    def _with_note(self, body: Json, note: str, request: Request) -> Json:
+        contents = listed(body["contents"])
+        if contents[-1].get("role") == "model":
+            return body
+        # A turn of its own, since a turn of function responses must hold nothing else.
+        return {**body, "contents": [*contents, {"role": "user", "parts": [{"text": note}]}]}
+
+    def _count_request(self, request: Request) -> tuple[str, Json] | None:
+        body, path = request.body, f"{request.path.rpartition(':')[0]}:countTokens"
+        if get(body, "continuationToken"):
+            return None
+        if "/publishers/" not in path and "/endpoints/" not in path:
+            model = f"models/{self.model(request)}"
+            return path, {"generateContentRequest": {**body, "model": model}}
+        if get(body, "cachedContent"):
+            return None
+        return path, {name: body[name] for name in body if snake(name) in VERTEX_COUNTED_FIELDS}
+
+    def _counted(self, body: Json, request: Request) -> int | None:
+        tokens = limit(body.get("totalTokens"))
+        # The counter is not documented to count the thinking behind signatures.
+        latent = request.prompt.latent if request.prompt else 0
+        return tokens + latent if tokens and latent < UNKNOWN else None

@@ -1,0 +1,165 @@
+"""Gemini's Interactions API."""
+
+from typing import Any
+
+from outlay.billing import Demand
+from outlay.formats.base import (
+    SUPERSEDES,
+    Format,
+    Reply,
+    Request,
+    ToolCall,
+    hosted_tool,
+    limit_output,
+)
+from outlay.formats.fields import (
+    Json,
+    add_options,
+    add_units,
+    count,
+    label,
+    limit,
+    listed,
+    obj,
+    objects,
+    stated,
+    tokens_used,
+)
+from outlay.formats.gemini_common import GoogleMeter, add_modalities, bound_output_modalities
+from outlay.formats.meter import UNKNOWN
+from outlay.formats.prompts import Prompt
+
+CLIENT_TOOLS = ("function", "computer_use")
+MEDIA = ("image", "audio", "video", "document")
+GROUNDING_UNITS = {"google_search": "web_searches", "google_maps": "maps_searches"}
+
+
+class InteractionMeter(GoogleMeter):
+    content_fields = frozenset({"system_instruction"})
+    settings = frozenset(
+        {"model", "input", "previous_interaction_id", "stream", "store", "background", "labels"}
+        | {"service_tier", "safety_settings", "webhook_config"}
+    )
+
+    def block(self, block: Json) -> int:
+        match kind := label(block.get("type")):
+            case _ if kind in MEDIA:
+                media_type = label(block.get("mime_type")) or f"{kind}/"
+                if data := block.get("data"):
+                    return self.inline(media_type, data)
+                return self.remote(media_type, block.get("uri"))
+            case "thought":
+                return self.reasoning(self.fields(block))
+            case "function_call":
+                return self.fields(block, "arguments")
+            case "function_result":
+                return self.fields(block, "result" if obj(block.get("result")) else None)
+            case _ if kind.endswith(("_call", "_result")):  # of a hosted tool
+                return self.reasoning(UNKNOWN)
+        return self.fields(block)
+
+
+class InteractionReply(Reply):
+    markers = (b'"interaction":',)
+    tool_markers = (b"function_call",)
+
+    def _read(self, body: Json, calls: list[ToolCall]) -> None:
+        steps = objects(body.get("steps") or body.get("outputs"))
+        # A fetched interaction lists the steps of its input too.
+        answered = {label(step.get("call_id")) for step in steps if "call_id" in step}
+        calls += [call for call in _tool_calls(steps) if call.id not in answered]
+        self._read_interaction(body)
+
+    def _read_event(self, event: Json, calls: list[ToolCall]) -> None:
+        if event.get("event_type") == "step.start":
+            calls += _tool_calls([event["step"]])
+        elif interaction := event.get("interaction"):
+            self._read_interaction(interaction, event.get("event_type") == "interaction.created")
+
+    def _read_interaction(self, interaction: Json, begins: bool = False) -> None:
+        self._identify(interaction.get("id"), label(interaction.get("model")).rpartition("/")[2])
+        if begins or interaction.get("status") in ("queued", "in_progress"):
+            self.deferred = self.request.method == "GET" or bool(
+                self.request.body.get("background")
+            )
+            return
+        self.deferred = False
+        self._finish(interaction.get("status"), "incomplete")
+        report = interaction["usage"]
+        read = stated(report, "total_input_tokens") + count(report.get("total_tool_use_tokens"))
+        thoughts = count(report.get("total_thought_tokens"))
+        written = count(report.get("total_output_tokens")) + thoughts
+        cached = count(report.get("total_cached_tokens"))
+        usage = tokens_used(read, written, reasoning=thoughts, cache_read=cached)
+        for unit, field in (
+            ("input_{}_tokens", "input_tokens_by_modality"),
+            ("input_{}_tokens", "tool_use_tokens_by_modality"),
+            ("cache_{}_read_tokens", "cached_tokens_by_modality"),
+            ("output_{}_tokens", "output_tokens_by_modality"),
+        ):
+            add_modalities(usage, unit, report.get(field), "tokens")
+        for tool in objects(report.get("grounding_tool_count")):
+            if grounding := GROUNDING_UNITS.get(label(tool.get("type"))):
+                add_units(usage, {grounding: count(tool.get("count"))})
+        add_options(usage, service_tier=interaction.get("service_tier"))
+        self._bill(usage)
+        if self.id and self.request.prompt:
+            self.request.prompt.remember_reply(self.id, read, written)
+
+
+class Interactions(Format):
+    operation = "generate_content"
+    reply_type = InteractionReply
+
+    def model(self, request: Request) -> str:
+        return label(request.body.get("model") or request.body.get("agent")).rpartition("/")[2]
+
+    def _bound(self, request: Request, demand: Demand) -> None:
+        body = request.body
+        lineage = ("interactions", request.host, demand["model"])
+        continues = label(body.get("previous_interaction_id"))
+        prompt = Prompt(InteractionMeter(body), lineage, listed(body.get("input")), continues)
+        request.prompt = prompt
+        for tool in objects(body.get("tools")):
+            if tool.get("type") not in CLIENT_TOOLS:
+                demand["unbounded"] = hosted_tool(tool.get("type"))
+        if body.get("agent") or body.get("environment"):
+            demand["unbounded"] = "a hosted agent"
+        prompt.is_whole = "unbounded" not in demand
+        prompt.fill(demand)
+        limit_output(demand, limit(obj(body.get("generation_config")).get("max_output_tokens")))
+        formats = [item.get("type") for item in objects(listed(body.get("response_format")))]
+        bound_output_modalities(demand, listed(body.get("response_modalities")) + formats)
+        add_options(demand, service_tier=body.get("service_tier"))
+
+    def with_output_limit(self, body: Json, tokens: int, request: Request) -> Json:
+        config = {**obj(body.get("generation_config")), "max_output_tokens": tokens}
+        return {**body, "generation_config": config}
+
+    def offered_tools(self, body: Json) -> list[str]:
+        tools = objects(body.get("tools"))
+        return [label(tool.get("name")) for tool in tools if tool.get("type") == "function"]
+
+    def _with_note(self, body: Json, note: str, request: Request) -> Json:
+        if body.get("continuation_token"):
+            return body
+        if body.get("previous_interaction_id"):
+            parts = filter(None, (body.get("system_instruction"), SUPERSEDES + note))
+            return {**body, "system_instruction": "\n\n".join(parts)}
+        given: list[Any] = listed(body["input"])
+        text: Json = {"type": "text", "text": note}
+        if isinstance(given[-1], str):
+            given = [{"type": "text", "text": given[-1]}]
+        elif "role" in given[-1]:
+            text = {"role": "user", "content": [text]}
+        elif given[-1]["type"] not in ("text", *MEDIA):  # steps, not content
+            text = {"type": "user_input", "content": [text]}
+        return {**body, "input": [*given, text]}
+
+
+def _tool_calls(steps: list[Json]) -> list[ToolCall]:
+    return [
+        ToolCall(label(step.get("id")), label(step.get("name")))
+        for step in steps
+        if step.get("type") == "function_call"
+    ]

@@ -1,0 +1,241 @@
+"""Requests to OpenAI's Responses API, and to the endpoints that take the same input."""
+
+from typing import Any
+
+from outlay.billing import Demand
+from outlay.formats.base import SUPERSEDES, Request, hosted_tool, limit_output
+from outlay.formats.fields import (
+    MOST_REPEATS,
+    Json,
+    add_units,
+    label,
+    limit,
+    listed,
+    obj,
+    objects,
+    repeats,
+)
+from outlay.formats.meter import UNKNOWN
+from outlay.formats.openai_common import (
+    SETTINGS,
+    OpenAIFormat,
+    OpenAIMeter,
+    fill_input,
+    is_openai_model,
+)
+from outlay.formats.openai_images import MOST_INPUT_IMAGES, bound_images
+from outlay.formats.openai_responses_usage import (
+    DEFAULT_IMAGE_MODEL,
+    ITEM_TOKENS,
+    ResponsesReply,
+    new_container_gigabytes,
+)
+from outlay.formats.prompts import Prompt
+
+LOWEST_OUTPUT_LIMIT = 16
+DEFINED_TOOL_TOKENS = 2_500  # a tool whose definition OpenAI supplies
+ITEM_FRAME_TOKENS = 32
+MOST_IMAGE_PROMPT_BYTES = 32_000
+CALLERS_TOOLS = ("function", "custom", "namespace")
+DEFINED_CLIENT_TOOLS = ("computer", "computer_use_preview", "local_shell", "apply_patch")
+COUNTED_FIELDS = (
+    *("model", "input", "instructions", "conversation", "previous_response_id", "reasoning"),
+    *("tools", "tool_choice", "parallel_tool_calls", "text", "truncation"),
+)
+# The provider puts the results that it kept in the place of these.
+_HOSTED_CALLS = (
+    *("web_search_call", "file_search_call", "code_interpreter_call", "image_generation_call"),
+    *("mcp_call", "mcp_list_tools", "video_read_call"),
+)
+
+
+class ResponsesMeter(OpenAIMeter):
+    content_fields = frozenset({"instructions", "questions"})
+    settings = SETTINGS | {
+        *("input", "previous_response_id", "max_output_tokens", "max_tool_calls", "include"),
+        *("background", "background_options", "truncation"),
+    }
+
+    def head_field(self, name: str, value: Any) -> int:
+        if name in ("conversation", "prompt"):
+            return self.changing()
+        weight = super().head_field(name, value)
+        if name == "tools":
+            defined = sum(tool.get("type") not in CALLERS_TOOLS for tool in objects(value))
+            return weight + self.tool_prompt_tokens + defined * DEFINED_TOOL_TOKENS
+        formatted = name == "text" and obj(obj(value).get("format")).get("type", "text") != "text"
+        return weight + formatted * self.tool_prompt_tokens
+
+    def block(self, block: Json) -> int:
+        match block.get("type"):
+            case None if len(block) == 1 and "id" in block:
+                return self._kept(block)
+            case "item_reference":
+                return self._kept(block)
+            case "reasoning":
+                return self._reasoning(block)
+            case "input_image" | "computer_screenshot":
+                weight = self.image(block.get("image_url"))
+            case "input_file":
+                weight = self.file(block)
+            case "input_audio":
+                weight = self.audio(block.get("input_audio", block))
+            case "input_video":
+                weight = self.linked("video", None)
+            case "additional_tools" | "tool_search_output":
+                return self.head_field("tools", block.get("tools")) + ITEM_FRAME_TOKENS
+            case "compaction" if not block.get("encrypted_content"):
+                return self.stored()
+            case kind if kind in _HOSTED_CALLS:
+                return self.reasoning(UNKNOWN)
+            case _:
+                return self.fields(block)
+        self.mark_cache(block)
+        return weight
+
+    def _kept(self, item: Json) -> int:
+        tokens = ITEM_TOKENS.get(label(item.get("id")))
+        return self.reasoning(UNKNOWN if tokens is None else tokens + ITEM_FRAME_TOKENS)
+
+    def _reasoning(self, item: Json) -> int:
+        tokens = ITEM_TOKENS.get(label(item.get("id")))
+        if not (item.get("encrypted_content") or item.get("content")):
+            return self._kept(item)
+        weight = self.fields(item)
+        if tokens is not None and not item.get("content"):
+            self.traits.media_bytes += weight
+            weight = tokens + ITEM_FRAME_TOKENS
+        return self.reasoning(weight)
+
+
+class Responses(OpenAIFormat):
+    operation = "chat"
+    reply_type = ResponsesReply
+
+    def _bound(self, request: Request, demand: Demand) -> None:
+        body, model = request.body, demand["model"]
+        continues = label(body.get("previous_response_id"))
+        lineage = (Responses, request.host, model)
+        prompt = Prompt(ResponsesMeter(request, model), lineage, _items(body), continues)
+        hosted = [tool for tool in objects(body.get("tools")) if not _runs_on_client(tool)]
+        # In pro mode several workers read the prompt, and the API does not say how many.
+        in_parallel = obj(body.get("reasoning")).get("mode") == "pro"
+        compacts = any(
+            hosted or prompt.bound >= (limit(edit.get("compact_threshold")) or 0)
+            for edit in objects(body.get("context_management"))
+        )
+        prompt.is_whole = not (hosted or in_parallel or compacts or _asks_to_compact(body))
+        fill_input(request, prompt, demand)
+        limit_output(demand, limit(body.get("max_output_tokens")), LOWEST_OUTPUT_LIMIT)
+        if hosted or in_parallel:
+            demand["hidden_input"] = True
+        if hosted:
+            _bound_hosted_tools(hosted, limit(body.get("max_tool_calls")), demand)
+        if compacts:  # each pass may be preceded by a summary, which no limit covers
+            summaries = demand.copy()
+            summaries.pop("output_limit", None)
+            summaries.pop("others", None)
+            demand.setdefault("others", []).append(summaries)
+        if obj(body.get("multi_agent")).get("enabled"):
+            demand["unbounded"] = "multi_agent, whose subagents take no use limit"
+
+    def with_output_limit(self, body: Json, tokens: int, request: Request) -> Json:
+        return {**body, "max_output_tokens": tokens}
+
+    def offered_tools(self, body: Json) -> list[str]:
+        tools = objects(body.get("tools"))
+        for item in objects(body.get("input")):
+            if item.get("type") in ("additional_tools", "tool_search_output"):
+                tools += objects(item.get("tools"))
+        names = []
+        for tool in filter(_runs_on_client, tools):
+            for member in objects(tool.get("tools")) or [tool]:
+                kind = label(member.get("type")).removesuffix("_use_preview")
+                names.append(label(member.get("name")) or kind)
+        return names
+
+    def _with_note(self, body: Json, note: str, request: Request) -> Json:
+        if body.get("previous_response_id") or body.get("conversation"):
+            parts = filter(None, (body.get("instructions"), SUPERSEDES + note))
+            return {**body, "instructions": "\n\n".join(parts)}
+        if _asks_to_compact(body):
+            return body
+        role = "developer" if is_openai_model(request, self.model(request)) else "user"
+        return {**body, "input": [*_items(body), {"role": role, "content": note}]}
+
+    def _count_request(self, request: Request) -> tuple[str, Json] | None:
+        if request.body.get("prompt"):
+            return None
+        counted = {name: request.body[name] for name in COUNTED_FIELDS if name in request.body}
+        return f"{request.path}/input_tokens", counted
+
+    def _counted(self, body: Json, request: Request) -> int | None:
+        return limit(body.get("input_tokens"))
+
+
+class Compaction(Responses):
+    """It takes no output limit, and offers the model no tools."""
+
+    operation = "compact"
+
+    def _bound(self, request: Request, demand: Demand) -> None:
+        body, model = request.body, demand["model"]
+        continues = label(body.get("previous_response_id"))
+        lineage = (Responses, request.host, model)
+        prompt = Prompt(ResponsesMeter(request, model), lineage, _items(body), continues)
+        prompt.is_whole = False
+        fill_input(request, prompt, demand)
+        demand["input_tokens"] += DEFINED_TOOL_TOKENS  # the instructions for the task
+
+    def offered_tools(self, body: Json) -> list[str]:
+        return []
+
+
+class Decisions(Compaction):
+    operation = "decide"
+
+    def _bound(self, request: Request, demand: Demand) -> None:
+        super()._bound(request, demand)
+        demand["passes"] = repeats(len(listed(request.body.get("questions"))))
+
+
+def _items(body: Json) -> list[Any]:
+    given = body.get("input")
+    return [{"role": "user", "content": given}] if isinstance(given, str) else listed(given)
+
+
+def _asks_to_compact(body: Json) -> bool:
+    return any(obj(item).get("type") == "compaction_trigger" for item in _items(body)[-1:])
+
+
+def _runs_on_client(tool: Json) -> bool:
+    kind = tool.get("type")
+    if kind == "shell":
+        return obj(tool.get("environment")).get("type", "local") == "local"
+    return kind in CALLERS_TOOLS + DEFINED_CLIENT_TOOLS or tool.get("execution") == "client"
+
+
+def _bound_hosted_tools(tools: list[Json], calls: int | None, demand: Demand) -> None:
+    if calls is None:
+        demand["unbounded"] = hosted_tool(tools[0].get("type"), "set max_tool_calls on the request")
+        return
+    demand["passes"] = min(calls + 1, MOST_REPEATS)
+    for tool in tools:
+        kind = label(tool.get("type"))
+        if kind.startswith("web_search"):
+            add_units(demand, {"web_searches": calls})
+        elif kind == "file_search":
+            add_units(demand, {"storage_searches": calls})
+        elif kind == "image_generation":
+            drawing: Demand = {
+                "provider": demand["provider"],
+                "host": demand["host"],
+                "model": label(tool.get("model")) or DEFAULT_IMAGE_MODEL,
+                "input_tokens": 0,
+                "passes": repeats(calls),
+            }
+            bound_images(drawing, tool, calls, MOST_IMAGE_PROMPT_BYTES, MOST_INPUT_IMAGES)
+            demand["others"] = [drawing]
+            if feature := drawing.pop("unbounded", None):
+                demand["unbounded"] = feature
+        add_units(demand, {"code_executions": new_container_gigabytes(tool)})
