@@ -145,7 +145,7 @@ class Link:
         with self._lock:
             if letter.reply is not None:
                 return
-            letter.future = future = Future()
+            letter.future = future = Future[None]()
         self._doorbell.put(None)
         await mode.wait(future, self._settings.timeout_s)
         if future.done():

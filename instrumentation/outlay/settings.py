@@ -99,7 +99,11 @@ def resource() -> dict[str, str]:
         attributes["service.name"] = service
     if len(attributes) > MAX_ATTRIBUTES:
         raise ConfigError(f"OTEL_RESOURCE_ATTRIBUTES may have at most {MAX_ATTRIBUTES} entries.")
-    for name, value in _tracer_resource().items():
+    # `outlay run` names the service after the script, unless something else names it.
+    default = variable("OUTLAY_DEFAULT_SERVICE")
+    for name, value in (
+        ({"service.name": default} if default else {}) | _tracer_resource()
+    ).items():
         if len(attributes) < MAX_ATTRIBUTES:
             attributes.setdefault(name, value)
     return attributes

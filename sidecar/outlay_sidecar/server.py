@@ -48,6 +48,16 @@ class _Server(uvicorn.Server):
         self.listening.set()
         await self.stopping.wait()
 
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        if self.server_state.tasks:
+            await super().shutdown(sockets)
+            return
+        # Nothing to drain, so a command need not sit through uvicorn's pause.
+        for server in self.servers:
+            server.close()
+        for connection in list(self.server_state.connections):
+            connection.shutdown()
+
 
 @asynccontextmanager
 async def running(options: Options, sock: socket.socket) -> AsyncIterator[Engine]:

@@ -7,6 +7,7 @@ from typing import Any
 import msgspec
 from msgspec import Struct, json
 from starlette.applications import Starlette
+from starlette.convertors import PathConvertor, register_url_convertor
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 from starlette.routing import BaseRoute, Route, WebSocketRoute
@@ -22,7 +23,18 @@ from outlay_sidecar.service.dispatch import attempt
 from outlay_sidecar.service.engine import Engine
 from outlay_sidecar.service.problems import Rejected
 
+MAX_BUFFERED_BYTES = 32 << 20  # over all requests in progress
+
 _PROMETHEUS_TEXT = "text/plain; version=0.0.4; charset=utf-8"
+
+
+class _AnyText(PathConvertor):
+    """Ids are users' text, and may hold slashes and line breaks."""
+
+    regex = r"[\s\S]+"
+
+
+register_url_convertor("any_text", _AnyText())
 
 
 def _respond(reply: object) -> Response:
@@ -31,24 +43,15 @@ def _respond(reply: object) -> Response:
     return Response(json.encode(reply), status, headers, "application/json")
 
 
-async def _read_body(request: Request) -> bytes:
-    body = bytearray()
-    try:
-        async for chunk in request.stream():
-            body += chunk
-            if len(body) > MAX_MESSAGE_BYTES:
-                raise Rejected("too_large", f"A body may have at most {MAX_MESSAGE_BYTES:,} bytes.")
-    except ClientDisconnect:
-        raise Rejected("invalid", "The body ended early.") from None
-    return bytes(body)
-
-
 class _Api:
     def __init__(self, engine: Engine, access: Access) -> None:
         self._engine = engine
         self._access = access
+        self._buffered_bytes = 0
 
     async def call(self, endpoint: Endpoint, request: Request) -> Response:
+        body = bytearray()
+
         async def read_and_handle() -> Struct:
             self._access.require(endpoint.role, request)
             arguments: list[Any] = list(request.path_params.values())
@@ -56,10 +59,26 @@ class _Api:
                 query = dict(request.query_params)
                 arguments.append(msgspec.convert(query, endpoint.takes, strict=False))
             elif endpoint.takes:
-                arguments.append(json.decode(await _read_body(request), type=endpoint.takes))
+                await self._read_body(request, body)
+                arguments.append(json.decode(bytes(body), type=endpoint.takes))
             return await attempt(endpoint.handle, self._engine, *arguments)
 
-        return _respond(await attempt(read_and_handle))
+        try:
+            return _respond(await attempt(read_and_handle))
+        finally:
+            self._buffered_bytes -= len(body)
+
+    async def _read_body(self, request: Request, body: bytearray) -> None:
+        try:
+            async for chunk in request.stream():
+                body += chunk
+                self._buffered_bytes += len(chunk)
+                if len(body) > MAX_MESSAGE_BYTES:
+                    raise Rejected("too_large", f"A body is at most {MAX_MESSAGE_BYTES:,} bytes.")
+                if self._buffered_bytes > MAX_BUFFERED_BYTES:
+                    raise Rejected("unavailable", "The sidecar is overloaded. Try again.")
+        except ClientDisconnect:
+            raise Rejected("invalid", "The body ended early.") from None
 
     async def stream(self, socket: WebSocket) -> None:
         try:
@@ -95,8 +114,7 @@ def create_app(engine: Engine, access: Access) -> Starlette:
     routes: list[BaseRoute] = [WebSocketRoute("/v1/stream", api.stream)]
     for endpoint in ENDPOINTS:
         handle: Callable[[Request], Awaitable[Response]] = partial(api.call, endpoint)
-        # Ids are users' text, and may hold slashes.
-        path = endpoint.path.replace("{id}", "{id:path}")
+        path = endpoint.path.replace("{id}", "{id:any_text}")
         routes.append(Route(path, handle, methods=[endpoint.method], name=endpoint.path))
     routes += [
         Route("/healthz", api.health),

@@ -8,7 +8,8 @@ from msgspec import Meta, Struct
 
 from outlay_sidecar import views
 from outlay_sidecar.api.access import Role
-from outlay_sidecar.messages import Approval, Body, Done, Id, Label, Status
+from outlay_sidecar.billing import Label
+from outlay_sidecar.messages import Approval, Body, Done, Id, Status
 from outlay_sidecar.service import approvals, grants, history, runs, standing
 from outlay_sidecar.service.dispatch import HANDLERS, dispatch
 from outlay_sidecar.service.engine import Engine

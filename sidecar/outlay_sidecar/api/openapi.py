@@ -60,7 +60,7 @@ def _operation(endpoint: Endpoint, schemas: Schema) -> Schema:
 
 @cache
 def openapi() -> Schema:
-    types = [Context, Problem]
+    types: list[Any] = [Context, Problem]
     for endpoint in ENDPOINTS:
         types += filter(None, [endpoint.takes, *_answers(endpoint)])
     _, schemas = msgspec.json.schema_components(types, ref_template=_REFERENCE)

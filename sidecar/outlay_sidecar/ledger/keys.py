@@ -31,11 +31,13 @@ class Shard:
         self.standing = prefix + "standing"
         self.pending = prefix + "pending-approvals"
         self.notices = prefix + "notices"
+        self.repeats = prefix + "repeats"
         self.tallies = {name: f"{prefix}tally:{name}" for name in TALLIES}
         # In the order that `lua/includes/batch.lua` reads them.
         self.shared_keys = (
             *(self.leases, self.runs, self.open_runs, self.standing, self.pending, self.notices),
             *self.tallies.values(),
+            self.repeats,
         )
 
     def scope(self, kind: str, scope_id: str) -> str:

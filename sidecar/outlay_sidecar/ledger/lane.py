@@ -2,20 +2,23 @@
 
 import asyncio
 from collections.abc import Iterable
+from time import monotonic
 from typing import Any, NamedTuple
 
 import hiredis
 from msgspec import msgpack
-from redis.asyncio.connection import AbstractConnection
-from redis.exceptions import ConnectionError, NoScriptError, RedisError
+from redis.asyncio import Connection
+from redis.exceptions import RedisError
 
 from outlay_sidecar.ledger import script
 from outlay_sidecar.ledger.keys import Shard
 from outlay_sidecar.ledger.records import Answer
-from outlay_sidecar.ledger.topology import TIMEOUT_S, Topology
+from outlay_sidecar.ledger.topology import FAILURES, TIMEOUT_S, Topology
 
 MAX_BATCH = 256
 MAX_WAITING = 10_000
+_REPLICA_WAIT_MS = 800
+_RECOUNT_S = 2.0
 
 Operation = dict[str, Any]
 
@@ -39,7 +42,8 @@ class Lane:
         self.now_ms = 0  # the store's clock, as last seen
         self._shard = shard
         self._topology = topology
-        self._connection: AbstractConnection | None = None
+        self._connection: Connection | None = None
+        self._replicas, self._recount_at = 0, 0.0
         self._waiting: list[_Waiting] = []
         self._sender: asyncio.Task[None] | None = None
 
@@ -71,7 +75,7 @@ class Lane:
         try:
             async with asyncio.timeout(TIMEOUT_S):
                 self.now_ms, answers = _decode(await self._evaluate(batch))
-        except (RedisError, OSError) as error:
+        except FAILURES as error:
             await self._disconnect()
             # Those behind it would only wait their turn to fail the same way.
             failed, self._waiting = batch + self._waiting, []
@@ -89,19 +93,28 @@ class Lane:
         arguments = (len(keys), *keys, self.settings, _encode([w.operation for w in batch]))
         if self._connection:
             try:
-                return await _execute(self._connection, ("EVALSHA", script.SHA, *arguments))
-            except (NoScriptError, ConnectionError):
+                return await self._execute(self._connection, ("EVALSHA", script.SHA, *arguments))
+            except FAILURES:
+                # The script was flushed, the server restarted, or it is no longer the primary.
                 await self._disconnect()
         self._connection = await self._topology.connect(keys[0])
-        return await _execute(self._connection, ("EVAL", script.SOURCE, *arguments))
+        self._recount_at = 0.0
+        return await self._execute(self._connection, ("EVAL", script.SOURCE, *arguments))
+
+    async def _execute(self, connection: Connection, command: tuple[Any, ...]) -> bytes:
+        if monotonic() >= self._recount_at:
+            self._replicas = await self._topology.replicas(connection)
+            self._recount_at = monotonic() + _RECOUNT_S
+        packed = hiredis.pack_command(command)
+        if self._replicas:
+            packed += hiredis.pack_command(("WAIT", self._replicas, _REPLICA_WAIT_MS))
+        await connection.send_packed_command(packed, check_health=False)
+        reply: bytes = await connection.read_response()
+        if self._replicas and (copies := await connection.read_response()) < self._replicas:
+            raise RedisError(f"only {copies} of {self._replicas} replicas took the write")
+        return reply
 
     async def _disconnect(self) -> None:
         connection, self._connection = self._connection, None
         if connection:
             await connection.disconnect(nowait=True)
-
-
-async def _execute(connection: AbstractConnection, command: tuple[Any, ...]) -> bytes:
-    await connection.send_packed_command(hiredis.pack_command(command), check_health=False)
-    reply: bytes = await connection.read_response()
-    return reply

@@ -6,14 +6,13 @@ from contextlib import asynccontextmanager
 from typing import Any
 
 from msgspec import json, msgpack
-from redis.exceptions import RedisError
 
 from outlay.errors import ConfigError
 from outlay.protocol import MAX_WIDTH
 from outlay_sidecar.ledger.keys import FORMAT_KEY, Shard, all_shards
 from outlay_sidecar.ledger.lane import Lane, Operation, StoreUnavailable
 from outlay_sidecar.ledger.records import FORMAT_VERSION, Answer, Format
-from outlay_sidecar.ledger.topology import Topology
+from outlay_sidecar.ledger.topology import FAILURES, topology_for
 from outlay_sidecar.policy.model import Policy
 
 log = logging.getLogger("outlay.store")
@@ -24,7 +23,9 @@ class Store:
         self.shard_by = policy.shard_by
         self.shards = all_shards(policy.shard_by)
         self.fault: str | None = None  # why the store could not be used, when last tried
-        self._topology = Topology(url)
+        self._unfit: str | None = None
+        self._was_checked = False
+        self._topology = topology_for(url)
         self._lanes = [Lane(shard, self._topology) for shard in self.shards]
         self.configure(policy)
 
@@ -45,17 +46,42 @@ class Store:
         return self._lanes[shard.number].now_ms
 
     async def check(self) -> None:
-        """Raise ConfigError unless the server will keep the ledger, and holds one we can read."""
-        ours = Format(version=FORMAT_VERSION, shard_by=self.shard_by)
-        async with self.reading() as client:
-            if unsafe := await self._topology.eviction_policies() - {"noeviction"}:
+        """Raise ConfigError unless the server will keep the ledger, and holds one we can read.
+
+        Until a later check passes, every operation is refused.
+        """
+        try:
+            await self._check_servers()
+            await self._check_format()
+        except ConfigError as error:
+            self._unfit = str(error)
+            raise
+        self._unfit, self._was_checked = None, True
+
+    async def _check_servers(self) -> None:
+        async with self.reading():
+            primaries = await self._topology.primaries()
+        for info in primaries:
+            if int(str(info["redis_version"]).partition(".")[0]) < 7:
+                raise ConfigError(f"Redis is {info['redis_version']}; Outlay needs 7.0 or later.")
+            if (policy := info.get("maxmemory_policy")) != "noeviction":
                 raise ConfigError(
-                    f"Redis has maxmemory-policy {min(unsafe)}, so it may drop counters, and a "
+                    f"Redis has maxmemory-policy {policy}, so it may drop counters, and a "
                     "dropped counter is a fresh budget. Set `maxmemory-policy noeviction`."
                 )
-            stored = await client.get(FORMAT_KEY) or await client.set(
-                FORMAT_KEY, json.encode(ours), nx=True, get=True
-            )
+        if not self._was_checked and not all(
+            info.get("aof_enabled") or info.get("connected_slaves") for info in primaries
+        ):
+            log.warning("Redis has no append-only file or replica: a restart would lose counts.")
+
+    async def _check_format(self) -> None:
+        ours = Format(version=FORMAT_VERSION, shard_by=self.shard_by)
+        async with self.reading() as client:
+            stored = await client.get(FORMAT_KEY)
+            if stored is None and not await client.set(FORMAT_KEY, json.encode(ours), nx=True):
+                stored = await client.get(FORMAT_KEY)
+        if stored is None and self._was_checked:
+            log.error("The ledger has been emptied, so every budget has started again from zero.")
         theirs = json.decode(stored, type=Format) if stored else ours
         if theirs.version != FORMAT_VERSION:
             raise ConfigError(
@@ -71,6 +97,8 @@ class Store:
 
     async def run(self, shard: Shard, operation: Operation, keys: Iterable[str] = ()) -> Answer:
         try:
+            if self._unfit:
+                raise StoreUnavailable(self._unfit)
             answer = await self._lanes[shard.number].submit(operation, keys)
         except StoreUnavailable as error:
             self._note_fault(str(error))
@@ -87,7 +115,7 @@ class Store:
         """A client for plain reads."""
         try:
             yield self._topology.client
-        except (RedisError, OSError) as error:
+        except FAILURES as error:
             raise StoreUnavailable(str(error) or "no answer in time") from error
 
     async def read_each(self, command: str, keys: Iterable[str], *arguments: Any) -> list[Any]:

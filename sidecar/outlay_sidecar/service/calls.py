@@ -36,8 +36,6 @@ async def reserve(engine: Engine, message: Reserve) -> Decision:
     hold_nanos = _unbounded_hold(engine, plan) if demand.unbounded else None
     gaps = sizing.gaps(hold_nanos)
     most = sizing.at(None) if hold_nanos is None else sizing.unbounded(hold_nanos)
-    if max(most.values()) > LARGEST_AMOUNT:
-        raise Rejected("invalid", "This request's worst case is too large to count exactly.")
 
     ticket = plan.ticket(plan.call_subject, plan.call_series)
     ticket.demand = demand

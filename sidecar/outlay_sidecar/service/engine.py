@@ -35,11 +35,13 @@ class Engine:
         self.telemetry = telemetry
         self.tickets = Tickets(store)
         self._plans: dict[tuple[bytes, str | None, str | None], Plan] = {}
+        self.policy, self.catalog = policy, Catalog(policy.models)
         self.adopt(policy)
 
     def adopt(self, policy: Policy) -> None:
+        if policy.models != self.policy.models:
+            self.catalog = Catalog(policy.models)
         self.policy = policy
-        self.catalog = Catalog(policy.models)
         self.rules = Rules(
             run_boundary=policy.run_boundary,
             tools=policy.tools,

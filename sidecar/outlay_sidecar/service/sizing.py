@@ -2,6 +2,7 @@
 
 from bisect import bisect_left
 
+from outlay.protocol import LARGEST_AMOUNT
 from outlay_sidecar.billing import Demand, Usage
 from outlay_sidecar.ledger.records import HOLDABLE, Amounts
 from outlay_sidecar.policy.model import Policy
@@ -27,7 +28,11 @@ class Sizing:
                 self.floor = floor
 
     def at(self, output_limit: int | None) -> Amounts:
-        return amounts_of(self._quote.worst(output_limit))
+        worst = self._quote.worst(output_limit)
+        if max(worst) > LARGEST_AMOUNT:
+            # Still above every limit, and small enough for the Lua to count exactly.
+            worst = Bill(*(min(amount, LARGEST_AMOUNT + 1) for amount in worst))
+        return amounts_of(worst)
 
     def gaps(self, unbounded_hold_nanos: int | None) -> dict[str, str]:
         """By measure, why it cannot be bounded."""

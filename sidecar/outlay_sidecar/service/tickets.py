@@ -44,7 +44,7 @@ class Tickets:
         return [shard(ticket.shard)] if ticket else self._store.shards
 
     async def end(self, call_id: str, ticket: Ticket | None, operation: Operation) -> Answer:
-        """Settle or release. With no ticket, it goes to every shard, to learn how the call ended."""
+        """Settle or release. With no ticket, every shard is asked how the call ended."""
         operation["id"] = call_id
         if ticket is None:
             answers = [

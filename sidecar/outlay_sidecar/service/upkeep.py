@@ -1,9 +1,11 @@
 """What happens with time: leases run out, runs go idle, requests time out, the policy changes."""
 
 import asyncio
+import itertools
 import logging
 from contextlib import suppress
 
+from outlay.errors import ConfigError
 from outlay_sidecar.ledger.keys import OWN_FIELD, Shard
 from outlay_sidecar.ledger.lane import StoreUnavailable
 from outlay_sidecar.policy import PolicySource
@@ -13,6 +15,7 @@ from outlay_sidecar.service.engine import Engine
 log = logging.getLogger("outlay.upkeep")
 
 INTERVAL_S = 1.0
+_TICKS_PER_CHECK = 10
 _BATCH = 200
 
 
@@ -25,23 +28,27 @@ class Upkeep:
         self._notices: set[asyncio.Task[None]] = set()
 
     async def run(self) -> None:
-        while True:
+        for tick in itertools.count(1):
             try:
                 self.reload_policy()
-                with suppress(StoreUnavailable):  # the store reports this itself, once
+                with suppress(StoreUnavailable, ConfigError):  # the store reports these, once
+                    if tick % _TICKS_PER_CHECK == 0:
+                        await self._engine.store.check()
                     await self.sweep()
             except Exception:
                 log.exception("Upkeep failed, and will be tried again.")
             await asyncio.sleep(INTERVAL_S)
 
     def reload_policy(self) -> None:
-        if not self._source.reload():
-            return
-        if self._source.current.shard_by != self._engine.store.shard_by:
-            self._source.error = "shard_by cannot change: it would hand out fresh counters"
-            log.error("The policy was not reloaded: %s.", self._source.error)
-        else:
-            self._engine.adopt(self._source.current)
+        source, earlier_error = self._source, self._source.error
+        if source.reload():
+            if source.current.shard_by == self._engine.store.shard_by:
+                self._engine.adopt(source.current)
+                log.info("The policy was reloaded.")
+            else:
+                source.error = "shard_by cannot change: it would hand out fresh counters"
+        if source.error and source.error != earlier_error:
+            log.error("The last good policy stays in force. %s", source.error)
 
     async def sweep(self) -> None:
         for shard in self._engine.store.shards:

@@ -1,14 +1,14 @@
 -- What every operation in one script call shares.
 --
--- KEYS[1..10]  the shard's indexes and tallies, in the order below
--- KEYS[11..]   every other key that an operation names
+-- KEYS[1..11]  the shard's indexes and tallies, in the order below
+-- KEYS[12..]   every other key that an operation names
 -- ARGV[1]      msgpack: retention_ms, audit_rows, lease_ms, run_idle_ms, max_width, now_ms (tests)
 -- ARGV[2]      msgpack: the operations
 --
 -- Numbers travel as msgpack because cjson would round them to 14 digits.
 
 local LEASES, RUNS, OPEN_RUNS, STANDING, PENDING, NOTICES = unpack(KEYS, 1, 6)
-local USAGE_TALLY, TOOL_TALLY, REFUSAL_TALLY, RUN_TALLY = unpack(KEYS, 7, 10)
+local USAGE_TALLY, TOOL_TALLY, REFUSAL_TALLY, RUN_TALLY, REPEATS = unpack(KEYS, 7, 11)
 local MINUTE_MS, HOUR_MS, DAY_MS = 60000, 3600000, 86400000
 local NONE = {}
 

@@ -1,0 +1,112 @@
+import json
+import subprocess
+import sys
+from pathlib import Path
+from typing import get_args
+
+import pytest
+from websockets.sync.client import connect
+
+from outlay.protocol import LIMIT_NAMES, MAX_MESSAGE_BYTES
+from outlay_sidecar.api.openapi import openapi
+from outlay_sidecar.messages import LimitName
+from tests.rig.agents import HOUSE_MODEL, Agent, scope
+
+DESCRIPTION = Path(__file__).parents[2] / "docs" / "openapi.json"
+DEMAND = {"provider": "openai", "model": "house", "input_tokens": 0, "output_limit": 5}
+
+
+def reserving(*scopes, **changes):
+    context = {"scopes": list(scopes) or [scope("run", "r")]}
+    return {"id": "c", "context": context, "demand": DEMAND} | changes
+
+
+@pytest.mark.parametrize(
+    ("body", "cause"),
+    [
+        (reserving(demand=DEMAND | {"input_tokens": -1}), "$.demand.input_tokens"),
+        (reserving(demand=DEMAND | {"output_limt": 5}), "output_limt"),
+        (reserving(id="x" * 257), "length <= 256"),
+        (reserving(scope("run", "r", max_cost=5)), "max_cost"),
+        (reserving(scope("run", "r", max_turns=1.5)), "Expected `int`"),
+        (reserving(scope("run", "r", max_cost_nanos=2**53)), "<= 2000000000000000"),
+        (reserving(scope("run", "r", dict.fromkeys(map(str, range(65)), ""))), "length <= 64"),
+        (reserving(*(scope("run", str(n)) for n in range(65))), "length <= 64"),
+        (reserving(scope("subagent", "s")), "outermost scope"),
+        (reserving(scope("run", "r"), scope("run", "r")), "inside itself"),
+        (b"{not json", "malformed"),
+        (b'{"id": "\xff"}', "UTF-8"),
+        (b'{"context": ' + b"[" * 100_000, "recursion"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_bad_body_gets_its_cause_and_changes_nothing(sidecar, redis_server, body, cause):
+    running = sidecar(HOUSE_MODEL)
+    content = body if isinstance(body, bytes) else json.dumps(body)
+    response = running.agent.post("/v1/reserve", content=content)
+    assert (response.status_code, response.json()["error"]) == (400, "invalid")
+    assert cause in response.json()["message"]
+    assert redis_server.client.keys() == [b"outlay:format"]
+
+
+def test_a_body_past_the_limit_is_refused(sidecar):
+    response = sidecar().agent.post("/v1/reserve", content=b" " * (MAX_MESSAGE_BYTES + 1))
+    assert response.status_code == 413
+
+
+@pytest.mark.parametrize("run_id", ["a/b?c#d", "}{ tab\t", "line\nbreak", "<b>雪</b>", "%2F"])
+def test_an_id_stays_text(sidecar, run_id):
+    agent = Agent(sidecar(HOUSE_MODEL), scope("run", run_id))
+    agent.spend(3)
+    assert (agent.sidecar.run(run_id)["id"], agent.balance(run_id)) == (run_id, (3, 0))
+
+
+def test_a_frame_takes_effect_in_order_and_a_bad_message_spoils_no_other(sidecar):
+    capped = scope("run", "r", max_output_tokens=5)
+    frame = [
+        {"op": "reserve"} | reserving(capped),
+        {"op": "nonsense"},
+        {"op": "settle", "id": "c", "usage": {"input_tokens": 0, "output_tokens": 0}},
+        {"op": "reserve"} | reserving(capped, id="d"),
+    ]
+    with connect(
+        sidecar(HOUSE_MODEL).url.replace("http", "ws") + "/v1/stream", proxy=None
+    ) as socket:
+        socket.send(json.dumps(frame[:2]))
+        socket.send(json.dumps(frame[2:]))
+        replies = json.loads(socket.recv()) + json.loads(socket.recv())
+    outcomes = [next(iter(reply.values())) for reply in replies]
+    assert outcomes == ["granted", "invalid", "settled", "granted"]
+
+
+def test_both_sides_name_the_same_limits():
+    assert get_args(LimitName) == LIMIT_NAMES
+
+
+def test_the_openapi_file_is_current():
+    assert json.loads(DESCRIPTION.read_text()) == openapi(), (
+        "run: python -m outlay_sidecar.api.openapi > docs/openapi.json"
+    )
+
+
+def test_schemathesis_finds_no_server_error(sidecar, tmp_path):
+    policy = "approvals: true\nbudgets: [{name: all, scope: standing, window: day, max_cost: 5}]"
+    running = sidecar(policy)
+    finished = subprocess.run(
+        [
+            *(Path(sys.executable).with_name("schemathesis"), "run", DESCRIPTION),
+            *(
+                "--url",
+                running.url,
+                "--header",
+                f"authorization: Bearer {running.options.admin_token}",
+            ),
+            *("--checks", "not_a_server_error,response_schema_conformance"),
+            *("--phases", "coverage,fuzzing", "--max-examples", "20", "--seed", "1"),
+        ],
+        cwd=tmp_path,
+        capture_output=True,
+        text=True,
+    )
+    assert finished.returncode == 0, finished.stdout[-6000:]
+    assert running.admin.get("/v1/runs").json()["runs"], "no generated request was valid"
