@@ -2,28 +2,31 @@
 
 import inspect
 import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Coroutine, Iterable
 from dataclasses import dataclass
+from functools import wraps
 from typing import Any
 
 import wrapt
 
 from outlay.errors import ConfigError
+from outlay.waiting import Mode, run_blocking
 
 # Called as wrapt calls it: (wrapped, instance, args, kwargs).
 Wrapper = Callable[[Any, Any, Any, Any], Any]
+Hook = Callable[[Mode, Any, Any, Any, Any], Coroutine[Any, Any, Any]]
 
 # By package, the releases that its hooks are known to fit.
 SUPPORTED = {
-    "openai": "openai>=2,<4",
-    "anthropic": "anthropic>=1,<3",
+    "openai": "openai>=1.100,<4",
+    "anthropic": "anthropic>=0.125,<3",
     "google": "google-genai>=3,<4",
     "botocore": "botocore>=1.35,<2",
     "aiobotocore": "aiobotocore>=3,<4",
     "httpx": "httpx>=0.23,<1",
     "httpx2": "httpx2>=2,<3",
     "requests": "requests>=2.28,<3",
-    "aiohttp": "aiohttp>=3.9,<4",
+    "aiohttp": "aiohttp>=3.12,<4",
     "mcp": "mcp>=2,<3",
     "agents": "openai-agents>=0.30,<1",
     "langchain": "langchain>=1,<2",
@@ -64,6 +67,17 @@ def patch(owner: Any, name: str, wrapper: Wrapper, expects: Iterable[str] = ()) 
         applied.installed = wrapt.FunctionWrapper(original, wrapper, applied)  # type: ignore[arg-type]
         setattr(owner, name, applied.installed)
         _patches[key] = applied
+
+
+def patch_in(mode: Mode, owner: Any, name: str, hook: Hook, expects: Iterable[str] = ()) -> None:
+    """Like `patch`, with a hook that is written once for blocking and async functions."""
+
+    @wraps(hook)
+    def wrapper(wrapped: Any, instance: Any, args: Any, kwargs: Any) -> Any:
+        work = hook(mode, wrapped, instance, args, kwargs)
+        return run_blocking(work) if mode.blocking else work
+
+    patch(owner, name, wrapper, expects)
 
 
 def unpatch_all() -> None:

@@ -7,6 +7,7 @@ from functools import lru_cache
 from typing import Any
 
 from outlay.errors import BudgetExhausted, OutlayError
+from outlay.startup.export import fallback_tracer
 
 # An attribute whose value is None is left out.
 Attributes = Mapping[str, Any]
@@ -128,16 +129,16 @@ def _current_context() -> Any:
 
 def _tracer() -> Any:
     trace = _api()
-    return None if trace is None else _tracer_of(trace.get_tracer_provider())
+    return fallback_tracer() if trace is None else _tracer_of(trace.get_tracer_provider())
 
 
 @lru_cache(maxsize=1)
 def _tracer_of(provider: Any) -> Any:
     from opentelemetry.trace import NoOpTracerProvider, ProxyTracerProvider
 
-    if isinstance(provider, NoOpTracerProvider | ProxyTracerProvider):
-        return None
-    return provider.get_tracer("outlay")
+    if isinstance(provider, ProxyTracerProvider):
+        return fallback_tracer()
+    return None if isinstance(provider, NoOpTracerProvider) else provider.get_tracer("outlay")
 
 
 def _present(attributes: Attributes) -> dict[str, Any]:

@@ -1,0 +1,1 @@
+"""The one guard for model calls, whichever SDK makes them and whichever library sends them."""

@@ -1,0 +1,115 @@
+"""One HTTP attempt, from finding its format to handing back a response that settles itself."""
+
+import json
+import logging
+from functools import partial
+from typing import Any
+
+from outlay.calls import baggage, deferred, tunnel
+from outlay.calls.attempt import Attempt, Form
+from outlay.calls.call import Call
+from outlay.calls.framing import json_object
+from outlay.calls.origin import Sending
+from outlay.calls.tap import Tap
+from outlay.errors import OutlayError
+from outlay.formats import routes
+from outlay.formats.base import Format, Request
+
+log = logging.getLogger("outlay")
+
+# The provider itself says that it did no work. Other 5xx come from gateways, which cannot know.
+UNBILLED_SERVER_ERRORS = frozenset({500, 501, 503, 529})
+TIMEOUTS = frozenset({408, 499})
+
+
+async def guard(attempt: Attempt) -> Any:
+    """Send the request if the budget allows, and return the library's own response."""
+    from_sdk = attempt.origin.from_sdk
+    request, is_json = await _describe(attempt)
+    wire_format = routes.find(request) if from_sdk else routes.find_raw(request)
+    earlier_call = None if wire_format else deferred.resume(request)
+    if not (from_sdk or wire_format or earlier_call):
+        return await attempt.send()
+    baggage.strip(attempt.headers)
+    try:
+        with Sending(attempt.origin):
+            if wire_format:
+                return await _send_billable(attempt, request, wire_format, is_json)
+            response = await attempt.send()
+            if earlier_call:
+                await _observe(attempt, earlier_call, response)
+            return response
+    except OutlayError as refusal:
+        if not from_sdk:
+            raise
+        raise tunnel.enter(refusal) from refusal.__cause__
+
+
+async def _describe(attempt: Attempt) -> tuple[Request, bool]:
+    """The request, and whether its body is JSON."""
+    origin = attempt.origin
+    request = Request(
+        origin.provider, attempt.method, attempt.host, attempt.path, {}, attempt.headers
+    )
+    if not routes.needs_body(request.provider, request.method, request.path):
+        return request, False
+    content = await attempt.content()
+    if isinstance(content, Form):
+        request.body = origin.body or content.fields
+        request.size, request.files = content.size, content.files
+        return request, False
+    request.body, request.size = origin.body or json_object(content) or {}, len(content)
+    return request, bool(request.body)
+
+
+async def _send_billable(
+    attempt: Attempt, request: Request, wire_format: Format, is_json: bool
+) -> Any:
+    rewritable = is_json and attempt.can_rewrite()
+    count = partial(_count, attempt, request, wire_format) if rewritable else None
+    call, body = await Call.begin(attempt.mode, request, wire_format, rewritable, count)
+    try:
+        if body is request.body:
+            response = await attempt.send()
+        else:
+            response = await attempt.send_instead(attempt.origin.encode(body))
+    except BaseException as error:
+        if attempt.never_connected(error):
+            call.release(error, sent=False)
+        elif status := attempt.status_in(error):
+            _end_rejected(call, status)
+        else:
+            call.end(error)
+        raise
+    await _observe(attempt, call, response)
+    return response
+
+
+async def _observe(attempt: Attempt, call: Call, response: Any) -> None:
+    status, headers = attempt.head(response)
+    if 200 <= status < 300:
+        await attempt.watch(response, Tap(call, attempt.mode, headers, attempt.origin.from_sdk))
+    else:
+        _end_rejected(call, status)
+
+
+def _end_rejected(call: Call, status: int) -> None:
+    if status in UNBILLED_SERVER_ERRORS or (status < 500 and status not in TIMEOUTS):
+        call.release(str(status), sent=True)
+    else:
+        call.end(str(status))
+
+
+async def _count(attempt: Attempt, request: Request, wire_format: Format) -> int | None:
+    """Ask the provider's free token counter. Many compatible hosts have none."""
+    if not (counter := wire_format.count_request(request)):
+        return None
+    path, body = counter
+    try:
+        response = await attempt.send_instead(attempt.origin.encode(body), attempt.url_for(path))
+        content = await attempt.read(response)
+        if attempt.head(response)[0] == 200:
+            return wire_format.read_count(json.loads(content), request)
+    except Exception as error:
+        log.debug("The provider's token counter failed with %s.", type(error).__name__)
+    return None
