@@ -14,7 +14,14 @@ from typing import Any
 
 import msgspec
 
-from outlay_sidecar.pricing.facts import REGIONAL_UPLIFT, TABLE_PATH, WRITE_PREMIUMS, Facts
+from outlay_sidecar.pricing.facts import (
+    ANY_SELLER,
+    REGIONAL_UPLIFT,
+    TABLE_PATH,
+    WRITE_PREMIUMS,
+    Facts,
+)
+from outlay_sidecar.pricing.listings import listings_by_stem, sellers
 from outlay_sidecar.pricing.names import bedrock_profile, stem
 
 Entry = dict[str, Any]
@@ -124,6 +131,24 @@ def bedrock_places(named: dict[str, Entry]) -> dict[str, tuple[str, str]]:
     }
 
 
+def borrowed_windows(entries: dict[str, Entry]) -> dict[str, Facts]:
+    """For a model that some seller lists with no window: the largest that anyone gives it."""
+    listed = [
+        (name, listing.context_window or 0)
+        for seller in sellers()
+        for name, listings in listings_by_stem(seller).items()
+        for listing in listings
+    ]
+    tabled = [(stem(name), entry.get("max_input_tokens")) for name, entry in entries.items()]
+    lacking = {name for name, window in listed if not window}
+    known = [(name, size) for name, size in listed + tabled if size and isinstance(size, int)]
+    return {
+        f"{ANY_SELLER}/{name}": Facts(context_window=window)
+        for name, window in sorted(known)  # the largest comes last
+        if name in lacking
+    }
+
+
 def check_assumptions(name: str, entry: Entry) -> None:
     """The sidecar keeps these few multiples as constants."""
     for kind, key in LONG_WRITES.items():
@@ -136,14 +161,18 @@ def check_assumptions(name: str, entry: Entry) -> None:
 
 def render(version: str, entries: dict[str, Entry]) -> str:
     """One model a line, so that a refresh makes a readable diff."""
-    rows = []
-    for key, named in sorted(group(entries).items()):
+    models = borrowed_windows(entries)
+    for key, named in group(entries).items():
         for name, entry in named.items():
             if key.startswith(("openai/", "anthropic/", "google/gemini")):
                 check_assumptions(name, entry)
-        if (facts := summarise(key, named)) != Facts():
-            rows.append(f"{json.dumps(key)}:{msgspec.json.encode(facts).decode()}")
-    source = json.dumps(f"LiteLLM {version}, MIT licence. Written by scripts/refresh-models.")
+        models[key] = summarise(key, named)
+    rows = [
+        f"{json.dumps(key)}:{msgspec.json.encode(facts).decode()}"
+        for key, facts in sorted(models.items())
+        if facts != Facts()
+    ]
+    source = json.dumps(f"LiteLLM {version} and genai-prices (MIT), by scripts/refresh-models")
     return f'{{"source":{source},"models":{{\n' + ",\n".join(rows) + "\n}}\n"
 
 

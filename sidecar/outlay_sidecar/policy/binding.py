@@ -1,10 +1,12 @@
 """Fits a document to the schema. msgspec checks each value; this knows the line to blame."""
 
+import re
 from collections.abc import Collection
 from difflib import get_close_matches
 from fractions import Fraction
 from functools import cache
 from typing import Annotated, Any
+from unicodedata import normalize
 
 import msgspec
 from msgspec import Meta, inspect
@@ -152,10 +154,12 @@ def _factor(text: str) -> Fraction:
 
 def _text(text: str, kind: inspect.StrType) -> str:
     """A name that differs invisibly from the real one would match nothing, and so lift a cap."""
-    if not text.isprintable() or text != text.strip():
+    # Emoji and several scripts need the zero-width joiners.
+    visible = re.sub(r"(?<=[^\x00-\x7f])[\u200c\u200d]", "", text)
+    if not visible.isprintable() or text != text.strip():
         raise ConfigError(f"{text[:60]!r} has an invisible character, or a space at one end")
     if text.startswith(tuple(_CURLY_QUOTES)):
         raise ConfigError(f'{text[:60]!r} has curly quotes; use " instead')
     length = Meta(min_length=kind.min_length, max_length=kind.max_length)
-    checked: str = msgspec.convert(text, Annotated[str, length])
+    checked: str = msgspec.convert(normalize("NFC", text), Annotated[str, length])
     return checked

@@ -30,7 +30,7 @@ def read_budgets(entries: list[BudgetEntry], node: Node, shard_by: str | None) -
         yield budget
 
 
-def read_limits(entry: Limits, node: Node) -> dict[str, int]:
+def _limits(entry: Limits, node: Node) -> dict[str, int]:
     limits = {name: value for name in LIMIT_NAMES if (value := getattr(entry, name)) is not None}
     if entry.max_cost is not None:
         if entry.max_cost_nanos is not None:
@@ -48,7 +48,7 @@ def check_attribute(name: str, node: Node) -> None:
 
 def _budget(entry: BudgetEntry, node: Node) -> Budget:
     _check_attributes(entry, node)
-    limits = read_limits(entry, node)
+    limits = _limits(entry, node)
     if not limits:
         cause = f"budget {entry.name!r} sets no limit; add one of {', '.join(_LIMIT_KEYS)}"
         raise Mistake(node.line, cause)

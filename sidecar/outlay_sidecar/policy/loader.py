@@ -1,17 +1,17 @@
 """From the text of a policy to a checked Policy."""
 
 import re
-from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from outlay.errors import ConfigError
 from outlay.protocol import Effect
 from outlay_sidecar.policy.binding import bind_policy
-from outlay_sidecar.policy.budgets import check_attribute, read_budgets, read_limits
+from outlay_sidecar.policy.budgets import check_attribute, read_budgets
 from outlay_sidecar.policy.document import MAX_POLICY_BYTES, Mistake, Node, read_document
 from outlay_sidecar.policy.model import Approvals, Policy
 from outlay_sidecar.policy.prices import read_models
-from outlay_sidecar.policy.schema import ApprovalsEntry, Settings
+from outlay_sidecar.policy.schema import ApprovalsEntry, Ceilings, Settings
 
 _WEBHOOK = re.compile(r"https?://[^\s/?#]+\S*")
 # These differ between the calls of one run, whose counters must share a shard.
@@ -49,7 +49,6 @@ def _policy(root: Node) -> Policy:
             cause = f"propagate_to takes hosts like billing.internal, not the URL {host!r}"
             raise Mistake(root["propagate_to"][index].line, cause)
     _check_tools(written.tools, root["tools"])
-    settings = {name: getattr(written, name) for name in Settings.__struct_fields__}
     return Policy(
         budgets=tuple(read_budgets(written.budgets, root["budgets"], written.shard_by)),
         models=read_models(written.models, root["models"]),
@@ -58,7 +57,7 @@ def _policy(root: Node) -> Policy:
         trust_baggage=tuple(written.trust_baggage),
         propagate_to=tuple(written.propagate_to),
         unbounded_hold_nanos=_unbounded_hold(written.unbounded_hold, root["unbounded_hold"]),
-        **{name: value for name, value in settings.items() if value is not None},
+        **_given(written, Settings.__struct_fields__),
     )
 
 
@@ -89,9 +88,10 @@ def _approvals(entry: ApprovalsEntry | bool, node: Node) -> Approvals | None:
     if entry.webhook is not None and not _WEBHOOK.fullmatch(entry.webhook):
         # The address is left out of the message, since it often holds a secret.
         raise Mistake(node["webhook"].line, "webhook must be an http:// or https:// URL")
-    ceilings = entry.auto_approve_up_to
-    approvals = Approvals(
-        webhook=entry.webhook,
-        auto_approve_up_to=read_limits(ceilings, node["auto_approve_up_to"]) if ceilings else {},
-    )
-    return replace(approvals, timeout_ms=entry.timeout_ms) if entry.timeout_ms else approvals
+    given = _given(entry, ("timeout_ms", "webhook"))
+    ceilings = _given(entry.auto_approve_up_to or Ceilings(), Ceilings.__struct_fields__)
+    return Approvals(**given, auto_approve_up_to=ceilings)
+
+
+def _given(entry: object, names: tuple[str, ...]) -> dict[str, Any]:
+    return {name: value for name in names if (value := getattr(entry, name)) is not None}

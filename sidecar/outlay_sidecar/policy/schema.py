@@ -91,10 +91,15 @@ class ModelEntry(PriceEntry):
     max_output_tokens: Tokens | None = None
 
 
+class Ceilings(Struct):
+    max_writes: Limit | None = None
+    max_destructive: Limit | None = None
+
+
 class ApprovalsEntry(Struct):
     timeout_ms: Annotated[int, Meta(ge=1, le=30 * DAY_MS)] | None = None
     webhook: Annotated[str, Meta(max_length=2048)] | None = None
-    auto_approve_up_to: Limits | None = None
+    auto_approve_up_to: Ceilings | None = None
 
 
 class Settings(Struct):

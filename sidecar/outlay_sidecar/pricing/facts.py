@@ -7,6 +7,7 @@ import msgspec
 from msgspec import Struct
 
 TABLE_PATH = Path(__file__).with_name("facts.json")
+ANY_SELLER = "any"
 
 # Cache writes by lifetime, as multiples of the input rate, where no rate is listed.
 # The refresh fails if its source has a higher one.

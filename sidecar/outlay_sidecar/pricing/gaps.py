@@ -3,8 +3,9 @@
 import json
 
 from outlay_sidecar.billing import Demand
+from outlay_sidecar.pricing.published import MEASURES
 from outlay_sidecar.pricing.resolver import ANY_HOST
-from outlay_sidecar.pricing.tariff import MEASURES, Tariff
+from outlay_sidecar.pricing.tariff import Tariff
 
 _RATES = "usd_per_mtok: {input: USD, output: USD}"
 
@@ -13,7 +14,7 @@ def find_gaps(demand: Demand, tariff: Tariff, output_limit: int | None) -> dict[
     """By the name of each limit that they stand in the way of."""
     model = tariff.model
     gaps = {}
-    if demand.hidden_input and model.context_window is None:
+    if demand.hidden_input and model.sizes.context_window is None:
         cause = "has no known context window to bound input that Outlay cannot see"
         gaps["max_input_tokens"] = _sentence(demand, cause, "context_window: TOKENS")
     if output_limit is None:

@@ -8,7 +8,7 @@ from functools import cache
 
 from outlay_sidecar.pricing import ladders
 from outlay_sidecar.pricing.directory import Match, all_listed
-from outlay_sidecar.pricing.facts import REGIONAL_UPLIFT, Facts, facts_about, table
+from outlay_sidecar.pricing.facts import ANY_SELLER, REGIONAL_UPLIFT, Facts, facts_about, table
 from outlay_sidecar.pricing.ladders import Card, Ladder
 from outlay_sidecar.pricing.listings import Prices
 from outlay_sidecar.pricing.names import bedrock_profile, stem
@@ -16,8 +16,10 @@ from outlay_sidecar.pricing.names import bedrock_profile, stem
 Option = tuple[str, str]
 PRIORITY = ("service_tier", "priority")
 HOSTED_TOOL_UNITS = ("web_searches", "storage_searches", "maps_searches", "code_executions")
+# Sent beside token counts, since some models bill the one and some the other.
+MEASURES = ("images", "input_audio_seconds", "input_characters", "video_seconds")
 
-_MAKERS = ("openai", "anthropic", "google")
+_LEAST_UNITS = {"groq": {"input_audio_seconds": 10}}
 _REGIONAL_HOST = re.compile(
     r"[a-z]+\.api\.openai\.com|([a-z0-9-]+-aiplatform|aiplatform\.[a-z]+\.rep)\.googleapis\.com"
 )
@@ -25,13 +27,21 @@ _AWS_REGION = re.compile(r"\.([a-z-]+-\d)\.")
 
 
 @dataclass(frozen=True)
+class Sizes:
+    context_window: int | None = None
+    max_output_tokens: int | None = None
+    ceiling_is_firm: bool = False  # it comes from the model's maker, or from the policy
+
+
+@dataclass(frozen=True)
 class Model:
     seller: str
+    listed_as: str | None = None
     standard: Ladder | None = None  # None: it has no price
     variants: dict[Option, Ladder] = field(default_factory=dict)
     fees: Card = field(default_factory=dict)  # USD for one of each unit
-    context_window: int | None = None
-    max_output_tokens: int | None = None
+    least_units: dict[str, int] = field(default_factory=dict)  # billed even if fewer are used
+    sizes: Sizes = field(default_factory=Sizes)
     is_claude: bool = False
     from_policy: bool = False  # its rates are the policy's own
     amended: bool = False  # the policy has an entry for it
@@ -40,35 +50,41 @@ class Model:
 
 def published(match: Match, host: str, name: str, moment: datetime) -> Model:
     listing = match.listing
-    stems = stem(name), stem(listing.id)
+    stems = stem(name), stem(listing.id), *listing.stems
     own = facts_about(match.seller, *stems) or facts_about(match.lister, *stems)
     facts = own or Facts()
     prices = next((p for p in reversed(listing.prices) if p.apply_at(moment)), listing.prices[0])
-    standard = _with_audio(_ladder(prices), facts)
+    standard = {start: _with_audio(card, facts) for start, card in _ladder(prices).items()}
     uplift = _uplift(match.seller, host, name, standard[0], own)
     variants = _variants(match, standard, facts, moment)
-    context_window, max_output_tokens = sizes(match.lister, *stems)
     # genai-prices has only the text rates of some audio models.
     unpriced_audio = "-audio" in name and "input_audio" not in standard[0]
     return Model(
         seller=match.seller,
+        listed_as=listing.id,
         standard=None if unpriced_audio else ladders.scaled(standard, uplift),
         variants={option: ladders.scaled(each, uplift) for option, each in variants.items()},
-        fees=_fees(match, prices, facts),
-        context_window=max(context_window or 0, listing.context_window or 0) or None,
-        max_output_tokens=max_output_tokens,
+        fees=_fees(match, prices, facts, is_alias=stems[0] != stems[1]),
+        least_units=_LEAST_UNITS.get(match.seller, {}),
+        sizes=sizes(match.lister, stems, listing.context_window),
         is_claude="claude" in listing.id,
     )
 
 
-def sizes(seller: str, *stems: str) -> tuple[int | None, int | None]:
-    """The context window and the output ceiling: the highest that the seller or maker states."""
-    found = [facts for each in (seller, *_MAKERS) if (facts := facts_about(each, *stems))]
-    if not found and (at_bedrock := facts_about("aws", *stems)) and "claude" in stems[0]:
-        found = [at_bedrock]
-    return (
-        max((facts.context_window for facts in found), default=0) or None,
-        max((facts.max_output_tokens for facts in found), default=0) or None,
+def sizes(seller: str, stems: tuple[str, ...], listed_window: int | None = None) -> Sizes:
+    """The highest that the seller or the maker states."""
+    maker = "anthropic" if "claude" in stems[0] else "google" if "gemini" in stems[0] else "openai"
+    from_maker = facts_about(maker, *stems)
+    found = [facts for facts in (from_maker, facts_about(seller, *stems)) if facts]
+    # A Claude model that Anthropic has retired lives on at Bedrock.
+    if not found and maker == "anthropic":
+        found = [facts_about("aws", *stems) or Facts()]
+    windows = [listed_window or 0, *(facts.context_window for facts in found)]
+    borrowed = facts_about(ANY_SELLER, *stems) or Facts()
+    return Sizes(
+        context_window=max(windows) or borrowed.context_window or None,
+        max_output_tokens=max((facts.max_output_tokens for facts in found), default=0) or None,
+        ceiling_is_firm=from_maker is not None,
     )
 
 
@@ -96,21 +112,11 @@ def _ladder(prices: Prices) -> Ladder:
     return {start: _exact(card) for start, card in prices.ladder.items()}
 
 
-def _with_audio(ladder: Ladder, facts: Facts) -> Ladder:
-    audio = _exact(facts.usd_per_mtok)
+def _with_audio(card: Card, facts: Facts) -> Card:
+    tabled = _exact(facts.usd_per_mtok)
     return {
-        start: {
-            kind: max(rate, card[text])
-            for kind, rate in audio.items()
-            if (text := _text(kind)) in card
-        }
-        | card
-        for start, card in ladder.items()
-    }
-
-
-def _text(kind: str) -> str:
-    return kind.removesuffix("_audio")
+        kind: rate for kind, rate in tabled.items() if rate > card.get(kind.split("_")[0], rate)
+    } | card
 
 
 def _variants(
@@ -128,8 +134,10 @@ def _variants(
     return variants
 
 
-def _fees(match: Match, prices: Prices, facts: Facts) -> Card:
-    fees = ladders.highest([_exact(prices.fees), _exact(facts.usd_per_unit)])
+def _fees(match: Match, prices: Prices, facts: Facts, is_alias: bool) -> Card:
+    listed, tabled = _exact(prices.fees), _exact(facts.usd_per_unit)
+    # One listing may cover several names, such as a search model with a higher fee of its own.
+    fees = ladders.highest([listed, tabled]) if is_alias else tabled | listed
     maker = "anthropic" if "claude" in match.listing.id and match.seller == "google" else None
     return dearest_fees(maker or match.lister) | fees
 

@@ -6,7 +6,7 @@ from outlay_sidecar.billing import Demand, Usage
 from outlay_sidecar.pricing.gaps import find_gaps
 from outlay_sidecar.pricing.rates import price, to_nanos
 from outlay_sidecar.pricing.tariff import Tariff, rates_for
-from outlay_sidecar.pricing.tariffs import Call, Tariffs
+from outlay_sidecar.pricing.tariffs import Call, Tariffs, dearest_tariff
 
 Totals = tuple[int, int, int]  # input tokens, output tokens, and cost before rounding
 
@@ -99,8 +99,12 @@ class Quote:
         asked = self._tariff_of(self._demand.model, options)
         if not usage.model or usage.model == self._demand.model or asked.model.from_policy:
             return [asked]
+        # Bedrock bills by the id in the request: the name in its reply has lost the region.
+        if asked.model.seller == "aws" and asked.model.standard:
+            return [asked]
         named = self._tariff_of(usage.model, options)
-        if named.model.standard is None:
+        same_listing = asked.model.listed_as and asked.model.listed_as == named.model.listed_as
+        if same_listing or named.model.standard is None:
             return [asked]
         return [asked, named] if asked.model.amended else [named]
 
@@ -111,7 +115,7 @@ class Quote:
         options = {name: options[name] for name in options if name == "region"} | other.options
         tariff = self._tariff_of(other.model, options)
         if tariff.model.standard is None:
-            return self._tariffs.dearest(self.provider, self._demand.provider)
+            return dearest_tariff(self.provider)
         return tariff
 
     def _tariff_of(self, model: str, options: dict[str, str]) -> Tariff:
@@ -123,7 +127,7 @@ class Quote:
 
 def _input_bound(demand: Demand, tariff: Tariff) -> int:
     """For one pass."""
-    window = tariff.model.context_window
+    window = tariff.model.sizes.context_window
     if window is None:
         return demand.input_tokens
     if demand.output_limit == 0:
@@ -135,10 +139,18 @@ def _input_bound(demand: Demand, tariff: Tariff) -> int:
 
 
 def _output_bound(demand: Demand, tariff: Tariff) -> int | None:
-    ceiling = tariff.model.max_output_tokens or tariff.model.context_window
-    if demand.output_limit is None or ceiling is None:
-        return ceiling if demand.output_limit is None else demand.output_limit
-    return min(demand.output_limit, ceiling)
+    asked, sizes = demand.output_limit, tariff.model.sizes
+    ceiling = sizes.max_output_tokens or sizes.context_window
+    if asked is None:
+        return ceiling
+    # A ceiling known only at second hand may be too low, so it does not overrule the caller.
+    most = ceiling if sizes.ceiling_is_firm else sizes.context_window
+    return min(asked, most or asked)
+
+
+def _picture_tokens(quality: str | None) -> int:
+    """What OpenAI counts for a picture that is not square, for a reply that gives no count."""
+    return {"low": 408, "medium": 1584}.get(quality or "", 6240)
 
 
 def _used(
@@ -151,11 +163,15 @@ def _used(
         input_tokens += cached
     if usage.reasoning_tokens > output_tokens:
         output_tokens += usage.reasoning_tokens
+    units, unreported = usage.units, 0
+    if not output_tokens and "images" in units and "images" not in tariff.model.fees:
+        unreported = units["images"] * _picture_tokens(usage.options.get("quality"))
+        units = units | {"output_image_tokens": unreported}
     parts = price(
         rates_for(tariff.billed, min(input_tokens, largest_pass or input_tokens)),
         input_tokens - cached,
-        output_tokens - usage.reasoning_tokens,
-        usage.units,
+        output_tokens - usage.reasoning_tokens + unreported,
+        units,
         usage.cache_read_tokens,
         usage.cache_write_tokens,
         usage.reasoning_tokens,

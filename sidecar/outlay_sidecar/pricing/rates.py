@@ -28,10 +28,11 @@ class Rates:
     input_media: list[tuple[int, int, str, str]]  # the rate, the cached rate, and their units
     output_media: list[tuple[int, str]]
     fees: dict[str, int]
+    least_units: dict[str, int]
     per_request: int
 
 
-def to_rates(card: Card, fees: Card) -> Rates:
+def to_rates(card: Card, fees: Card, least_units: dict[str, int]) -> Rates:
     parts = {kind: ceil(rate * _PARTS_PER_USD / 10**6) for kind, rate in card.items()}
     fee_parts = {unit: ceil(fee * _PARTS_PER_USD) for unit, fee in fees.items()}
     text_in, text_out = parts.get("input", 0), parts.get("output", 0)
@@ -54,6 +55,7 @@ def to_rates(card: Card, fees: Card) -> Rates:
         output_media=sorted(((parts[k], f"{k}_tokens") for k in output_kinds), reverse=True),
         per_request=fee_parts.pop("requests", 0),
         fees=fee_parts,
+        least_units=least_units,
     )
 
 
@@ -83,7 +85,8 @@ def price(
             parts += share * rate
             output -= share
         for unit, count in units.items():
-            parts += count * rates.fees.get(unit, 0)
+            if count and unit in rates.fees:
+                parts += max(count, rates.least_units.get(unit, 0)) * rates.fees[unit]
     return parts + uncached * rates.input + cache_read * rates.cache_read + output * rates.output
 
 

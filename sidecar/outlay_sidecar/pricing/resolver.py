@@ -7,10 +7,11 @@ from fnmatch import fnmatchcase
 from outlay_sidecar.policy.model import ModelSpec, is_glob
 from outlay_sidecar.pricing import directory, ladders
 from outlay_sidecar.pricing.names import stem
-from outlay_sidecar.pricing.published import Model, published, sizes
+from outlay_sidecar.pricing.published import MEASURES, Model, Sizes, published, sizes
 
 ANY_HOST = "*"
 _LONGEST_CHAIN = 16
+_WHOLE_PRICES = {*MEASURES, "requests"}  # fees that can stand in place of token rates
 
 
 class Resolver:
@@ -45,28 +46,25 @@ def _published(api: str, host: str, name: str, moment: datetime, any_seller: boo
     if match:
         return published(match, host, name, moment)
     seller = next(iter(directory.sellers_at(host)), api)
-    context_window, max_output_tokens = sizes(seller, stem(name))
-    return Model(
-        seller,
-        context_window=context_window,
-        max_output_tokens=max_output_tokens,
-        is_claude="claude" in name,
-    )
+    return Model(seller, sizes=sizes(seller, (stem(name),)), is_claude="claude" in name)
 
 
 def _amended(model: Model, spec: ModelSpec) -> Model:
     if spec.usd_per_mtok:
         standard = ladders.stepped(spec.usd_per_mtok, spec.tiers)
         model = replace(model, standard=standard, variants={}, from_policy=True)
-    elif spec.usd_per_unit and model.standard is None and not spec.like:
+    elif model.standard is None and not spec.like and spec.usd_per_unit.keys() & _WHOLE_PRICES:
         model = replace(model, standard={0: {}}, from_policy=True)
     model = replace(
         model,
         fees={
             unit: fee * spec.multiplier for unit, fee in (model.fees | spec.usd_per_unit).items()
         },
-        context_window=spec.context_window or model.context_window,
-        max_output_tokens=spec.max_output_tokens or model.max_output_tokens,
+        sizes=Sizes(
+            spec.context_window or model.sizes.context_window,
+            spec.max_output_tokens or model.sizes.max_output_tokens,
+            ceiling_is_firm=bool(spec.max_output_tokens) or model.sizes.ceiling_is_firm,
+        ),
     )
     if model.standard is None:
         return model

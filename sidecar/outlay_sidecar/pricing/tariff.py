@@ -7,7 +7,7 @@ from fractions import Fraction
 from outlay_sidecar.pricing import ladders
 from outlay_sidecar.pricing.facts import REGIONAL_UPLIFT, WRITE_PREMIUMS
 from outlay_sidecar.pricing.ladders import Card, Ladder
-from outlay_sidecar.pricing.published import PRIORITY, Model, Option, dearest_fees
+from outlay_sidecar.pricing.published import MEASURES, PRIORITY, Model, Option, dearest_fees
 from outlay_sidecar.pricing.rates import MEDIA, Rates, to_rates
 
 Options = tuple[Option, ...]
@@ -22,9 +22,7 @@ _NOT_DEARER = {
     "latency": {"standard"},
 }
 RATE_OPTIONS = (*_NOT_DEARER, "region")
-# Sent beside token counts, since some models bill the one and some the other.
-MEASURES = ("images", "input_audio_seconds", "input_characters", "video_seconds")
-_NO_REGION = ("global", "not_available")
+_NO_REGION = ("", "global", "not_available")
 _UNLISTED_TIER_FACTOR = Fraction(2)
 _LEAST_CACHED_TOKENS = 1024  # OpenAI caches no shorter prompt by itself
 _WRITES_UP_TO = {
@@ -53,11 +51,13 @@ def rates_for(steps: Steps, input_tokens: int) -> Rates:
 
 
 def tariff(api: str, model: Model, later: Model, asked: Options, possible: Options) -> Tariff:
-    """`later` is the model when the call may end; `possible` is what an account may default to."""
+    """`later` is the model when the call may end; `possible` is how else it may be served."""
     options = dict(asked)
-    if options.get("service_tier") == "auto":
+    if options.get("service_tier") == "auto" and is_priced(model, PRIORITY):
         possible = (*possible, PRIORITY)
-    chosen = [options, {}, *(options | dict([each]) for each in possible if _priced(model, each))]
+    # A discount that is asked for may not be granted, so the standard rates are within reach.
+    undiscounted = {name: value for name, value in asked if name == "region"}
+    chosen = [options, undiscounted, *(options | dict([each]) for each in possible)]
     reachable = ladders.dearest(
         _ladder(api, each, choice) for each in (model, later) for choice in chosen
     )
@@ -68,17 +68,17 @@ def tariff(api: str, model: Model, later: Model, asked: Options, possible: Optio
     standard = model.standard or {0: {}}
     return Tariff(
         model=model,
-        billed=_steps(_ladder(api, model, options), billed_fees if model.standard else {}),
-        held=_steps(held, fees),
-        held_unseen=_steps({start: _any_medium(card) for start, card in held.items()}, fees),
-        unpriced_option=next((option for option in asked if not _priced(model, option)), None),
+        billed=_steps(_ladder(api, model, options), billed_fees if model.standard else {}, model),
+        held=_steps(held, fees, model),
+        held_unseen=_steps({start: _any_medium(card) for start, card in held.items()}, fees, model),
+        unpriced_option=next((option for option in asked if not is_priced(model, option)), None),
         sold_by=() if standard[0] else tuple(unit for unit in MEASURES if unit in model.fees),
         # A rate for input beyond the window shows that a beta header can widen it.
-        window_is_firm=max(standard) < (model.context_window or 0),
+        window_is_firm=max(standard) < (model.sizes.context_window or 0),
     )
 
 
-def _priced(model: Model, option: Option) -> bool:
+def is_priced(model: Model, option: Option) -> bool:
     name, value = option
     return name not in _NOT_DEARER or value in _NOT_DEARER[name] or option in model.variants
 
@@ -91,7 +91,7 @@ def _ladder(api: str, model: Model, options: dict[str, str]) -> Ladder:
     unpriced = [
         option
         for option in options.items()
-        if not _priced(model, option) and not (option == PRIORITY and model.is_claude)
+        if not is_priced(model, option) and not (option == PRIORITY and model.is_claude)
     ]
     if unpriced:
         chosen = [*model.variants.values(), ladders.scaled(model.standard, _UNLISTED_TIER_FACTOR)]
@@ -146,5 +146,6 @@ def _most(card: Card, kinds: Iterable[str]) -> Fraction:
     return max(card.get(kind, Fraction(0)) for kind in kinds)
 
 
-def _steps(ladder: Ladder, fees: Card) -> Steps:
-    return [(start, to_rates(ladder[start], fees)) for start in sorted(ladder, reverse=True)]
+def _steps(ladder: Ladder, fees: Card, model: Model) -> Steps:
+    starts = sorted(ladder, reverse=True)
+    return [(start, to_rates(ladder[start], fees, model.least_units)) for start in starts]

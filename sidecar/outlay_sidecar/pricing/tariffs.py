@@ -7,11 +7,12 @@ from functools import lru_cache
 from outlay_sidecar.pricing.listings import sellers
 from outlay_sidecar.pricing.published import PRIORITY, Model, dearest_ladder
 from outlay_sidecar.pricing.resolver import Resolver
-from outlay_sidecar.pricing.tariff import RATE_OPTIONS, Options, Tariff, tariff
+from outlay_sidecar.pricing.tariff import RATE_OPTIONS, Options, Tariff, is_priced, tariff
 
 # Published prices change on the half hour at the finest.
 PERIOD_SECONDS = 1800
 MOST_KEPT = 1024
+_MOST_SERVED = 16
 
 Call = tuple[str, str, str, Options]  # the API, host, model and options of a request
 
@@ -20,6 +21,14 @@ _ACCOUNT_DEFAULTS = (
     (re.compile(r"(.*\.)?(api\.openai\.com|openai\.azure\.com)"), PRIORITY),
     (re.compile(r"api\.anthropic\.com"), ("region", "us")),
 )
+
+
+@lru_cache(MOST_KEPT)
+def dearest_tariff(seller: str) -> Tariff:
+    """For work on a model that has no price."""
+    seller = seller if seller in sellers() else "openai"
+    model = Model(seller, standard=dearest_ladder(seller), is_claude=seller == "anthropic")
+    return tariff(seller, model, model, (), ())
 
 
 class Tariffs:
@@ -42,27 +51,23 @@ class Tariffs:
                 del self._served[next(iter(self._served))]
             known = self._served[call] = ()
         for option in served.items():
-            if option not in known and option[0] in RATE_OPTIONS and len(known) < 16:
+            if option not in known and option[0] in RATE_OPTIONS and len(known) < _MOST_SERVED:
                 known = self._served[call] = (*known, option)
-
-    def dearest(self, seller: str, api: str) -> Tariff:
-        """For work on a model that has no price."""
-        seller = seller if seller in sellers() else "openai"
-        model = Model(seller, dearest_ladder(seller), is_claude=seller == "anthropic")
-        return tariff(api, model, model, (), ())
 
     def _work_out(self, call: Call, period: int, served: Options | None) -> Tariff:
         api, host, name, asked = call
         host = re.sub(r"\.?(:\d+)?$", "", host.lower(), count=1)
-        if served is None:
-            served = tuple(
-                option
-                for hosts, option in _ACCOUNT_DEFAULTS
-                if hosts.fullmatch(host) and option[0] not in dict(asked)
-            )
         start = datetime.fromtimestamp(period * PERIOD_SECONDS, UTC)
         model, later = (
             self._resolver.model(api, host, name, moment)
             for moment in (start, start + timedelta(seconds=PERIOD_SECONDS))
         )
+        if served is None:
+            served = tuple(
+                option
+                for hosts, option in _ACCOUNT_DEFAULTS
+                if hosts.fullmatch(host)
+                and option[0] not in dict(asked)
+                and is_priced(model, option)
+            )
         return tariff(api, model, later, asked, served)
