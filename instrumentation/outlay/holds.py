@@ -15,7 +15,7 @@ _FAIL_OPEN_LEASE_MS = 30_000
 
 
 class Hold:
-    """No method blocks. `then` is later given the sidecar's reply, in any thread."""
+    """No method blocks, even in a finalizer. `then` later gets the reply, in any thread."""
 
     __slots__ = ("_decision", "_is_estimate", "_session", "id", "scope", "waited_ms")
 
@@ -54,10 +54,10 @@ class Hold:
             self._session.tell(message, then=then)
 
     def abandon(self, then: Then | None = None) -> None:
-        """Charge the whole hold, as an upper bound. Safe in a finalizer."""
+        """Charge the whole hold, as an upper bound."""
         if self._end():
             self._is_estimate = True
-            self._session.tell_from_finalizer({"op": "settle", "id": self.id}, then)
+            self._session.tell({"op": "settle", "id": self.id}, then=then)
 
     def release(self, sent: bool = False) -> None:
         """For a request that surely cost nothing."""

@@ -12,7 +12,7 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import suppress
 from queue import Empty, SimpleQueue
-from time import monotonic
+from time import monotonic, sleep
 
 from outlay.connection import Connection
 from outlay.errors import ConfigError, SidecarUnavailable
@@ -61,7 +61,7 @@ class Link:
         self._closed = self._dormant = False
         self._is_near = True
         # Unlike a lock, a SimpleQueue may be used from a finalizer, whatever that interrupted.
-        self._doorbell: SimpleQueue[_Letter | None] = SimpleQueue()
+        self._doorbell: SimpleQueue[None] = SimpleQueue()
         threading.Thread(target=self._keep, name="outlay-keeper", daemon=True).start()
 
     async def ask(
@@ -74,7 +74,11 @@ class Link:
         letter = _Letter(payload, awaited=True)
         started = monotonic()
         try:
-            self._post(letter)
+            with self._lock:
+                self._queue.append(letter)
+                self._send_queued()
+            if self._dormant:
+                self._doorbell.put(None)
             if mode.blocking or self._is_near:
                 self._glance(letter)
             if letter.reply is None:
@@ -83,33 +87,36 @@ class Link:
             if letter.reply is None:
                 raise self._unavailable()
         except BaseException:
-            with self._lock:
+            with self._lock, suppress(ValueError):
                 letter.withdrawn = True
+                self._queue.remove(letter)
             if undo and letter.sent:
                 self.tell(undo())
             raise
         return letter.reply
 
     def tell(self, payload: bytes, then: Then | None = None) -> None:
-        """Send without waiting. `then` gets the reply, in whichever thread reads it."""
-        if self._closed:
-            return
-        self._post(_Letter(payload, then))
-        if then or self._queue:
-            self._doorbell.put(None)
+        """Send without waiting. `then` gets the reply, in whichever thread reads it.
 
-    def tell_from_finalizer(self, payload: bytes, then: Then | None = None) -> None:
-        if not self._closed:
-            self._doorbell.put(_Letter(payload, then))
+        Never waits for the lock: a finalizer may have interrupted the thread that holds it.
+        """
+        if self._closed or len(self._queue) >= MAX_UNDELIVERED:
+            return  # a hold that is never settled expires, and is charged in full
+        self._queue.append(_Letter(payload, then))
+        if self._lock.acquire(blocking=False):
+            try:
+                self._send_queued()
+            finally:
+                self._lock.release()
+        if then or self._queue or self._dormant:
+            self._doorbell.put(None)
 
     def flush(self) -> int:
         """Wait, for a bounded time, until all is delivered. Returns how many messages are not."""
         deadline = monotonic() + self._settings.timeout_s
-        while not self._closed and self._take_from_doorbell(0):
-            pass
         while (left := self._undelivered()) and monotonic() < deadline and not self._closed:
             self._doorbell.put(None)
-            threading.Event().wait(0.001)
+            sleep(0.001)
         with self._reading:  # whoever read the last reply has passed it on
             return left
 
@@ -121,16 +128,6 @@ class Link:
             connection.close()
 
     # Callers
-
-    def _post(self, letter: _Letter) -> None:
-        with self._lock:
-            if len(self._queue) >= MAX_UNDELIVERED and not letter.awaited:
-                return  # its hold expires, and is charged in full
-            self._queue.append(letter)
-            self._send_queued()
-        if self._dormant:
-            self._dormant = False
-            self._doorbell.put(None)
 
     def _glance(self, letter: _Letter) -> None:
         if self._reading.acquire(blocking=False):
@@ -252,27 +249,18 @@ class Link:
     def _keep(self) -> None:
         busy_at = monotonic()
         while not self._closed:
-            if self._chores() or self._queue or self._in_flight or self._parked:
-                busy_at = monotonic()
+            # Said before looking for work, so that whoever brings some now will ring.
             self._dormant = monotonic() - busy_at > _STAY_AWAKE_S
-            is_idle = self._dormant and not (self._queue or self._in_flight)
-            self._take_from_doorbell(None if is_idle else _TICK_S)
-            if is_idle:
+            if self._chores() or self._queue or self._in_flight or self._parked:
+                self._dormant, busy_at = False, monotonic()
+            with suppress(Empty):
+                self._doorbell.get(timeout=None if self._dormant else _TICK_S)
                 busy_at = monotonic()
-            while self._take_from_doorbell(0):
-                pass
+                while True:
+                    self._doorbell.get_nowait()
             if not self._closed:
                 self._retry()
                 self._read_all()
-
-    def _take_from_doorbell(self, timeout_s: float | None) -> bool:
-        try:
-            letter = self._doorbell.get(timeout=timeout_s)
-        except Empty:
-            return False
-        if letter:
-            self._post(letter)
-        return True
 
     def _retry(self) -> None:
         if monotonic() < self._retry_at:
@@ -280,8 +268,6 @@ class Link:
         with self._lock:
             self._queue.extendleft(reversed(self._parked))
             self._parked.clear()
-            if not self._connection:
-                self._queue = deque(letter for letter in self._queue if not letter.withdrawn)
         if self._queue and not self._connection:
             self._connect()
         with self._lock:
@@ -297,7 +283,7 @@ class Link:
         except ConfigError as error:
             self._retry_at = monotonic() + 0.5
             with self._lock:
-                for letter in self._queue:
+                for letter in list(self._queue):
                     if letter.future and not letter.future.done():
                         letter.future.set_exception(ConfigError(str(error)))
 

@@ -48,6 +48,7 @@ class Rules(TypedDict):
     tools: dict[Effect, list[str]]
     show_tool_budget: bool
     approvals: bool
+    thread_budgets: bool  # whether any budget has `scope: thread`
     trust_baggage: list[str]
     propagate_to: list[str]
 

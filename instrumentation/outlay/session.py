@@ -35,6 +35,7 @@ _NO_RULES = Rules(
     tools={},
     show_tool_budget=False,
     approvals=False,
+    thread_budgets=True,
     trust_baggage=[],
     propagate_to=[],
 )
@@ -107,9 +108,6 @@ class Session:
         self, message: Message, scope: "Scope | None" = None, then: Then | None = None
     ) -> None:
         self._link.tell(self._payload(message, scope), then)
-
-    def tell_from_finalizer(self, message: Message, then: Then | None = None) -> None:
-        self._link.tell_from_finalizer(encode(message), then)
 
     async def rules(self, mode: Mode) -> Rules:
         if self.known_rules is None:

@@ -9,12 +9,15 @@ def time_to_live_ms(sidecar, key):
     return milliseconds
 
 
-def test_runs_expire_but_threads_and_lifetime_budgets_never_do(ledger):
+def test_runs_expire_but_threads_with_a_budget_and_lifetime_budgets_never_do(ledger):
     sidecar = ledger("retention_days: 2\nbudgets: [{name: ever, scope: standing, max_cost: 9}]")
-    Agent(sidecar, scope("thread", "t"), scope("run", "r")).spend(1)
+    Agent(sidecar, scope("thread", "t", max_turns=5)).send("open")
+    Agent(sidecar, scope("thread", "t")).send("open")
+    Agent(sidecar, scope("thread", "free"), scope("run", "r")).spend(1)
     shard = sidecar.engine.store.shards[0]
     [[standing]] = sidecar.inside(sidecar.engine.store.read_each("zrange", [shard.standing], 0, -1))
-    for key in (shard.scope("run", "r"), shard.trail(shard.scope("run", "r"))):
+    run = shard.scope("run", "r")
+    for key in (run, shard.trail(run), shard.scope("thread", "free")):
         assert DAY_MS < time_to_live_ms(sidecar, key) <= 2 * DAY_MS
     for key in (shard.scope("thread", "t"), standing):
         assert time_to_live_ms(sidecar, key) == -1

@@ -18,6 +18,8 @@ class Upkeep(Record):
     service: str | None = None
     caps: Amounts | None = None
     trail: str | None = None
+    thread: bool = False
+    lasting: bool = False  # a limit within a thread: the thread must never expire
     standing: bool = False
     resets_ms: int | None = None
 
@@ -36,10 +38,12 @@ class Target(Record):
     wraps: bool = False
 
 
-def upkeep_for(about: About, key: str, shard: Shard) -> str:
-    upkeep = Upkeep(about=json.encode(about).decode())
+def upkeep_for(about: About, target: Target, shard: Shard) -> str:
+    upkeep = Upkeep(about=json.encode(about).decode(), thread=about.kind == "thread")
+    if target.key.startswith(shard.scope("thread", "")):
+        upkeep.lasting = bool(target.rules or target.limits)
     if about.kind == "run":
-        upkeep.run_id, upkeep.trail = about.id, shard.trail(key)
+        upkeep.run_id, upkeep.trail = about.id, shard.trail(target.key)
         upkeep.service, upkeep.caps = series(about.service), {}
         for rule in about.rules:
             for measure, limit in rule.limits.items():

@@ -47,6 +47,7 @@ class Engine:
             tools=policy.tools,
             show_tool_budget=policy.show_tool_budget,
             approvals=policy.approvals is not None,
+            thread_budgets=any(budget.scope == "thread" for budget in policy.budgets),
             trust_baggage=list(policy.trust_baggage),
             propagate_to=list(policy.propagate_to),
         )

@@ -45,7 +45,7 @@ def add_standing(plan: Plan, budget: Budget, by: Attributes, now_ms: int) -> Non
 
 def _add(plan: Plan, about: About, target: Target) -> None:
     target.rules = about.rules
-    target.upkeep = upkeep_for(about, target.key, plan.shard)
+    target.upkeep = upkeep_for(about, target, plan.shard)
     plan.targets.append(target)
     plan.abouts.append(about)
 

@@ -41,6 +41,11 @@ local function keep_up(account, target, parent, parent_target)
     call('ZADD', OPEN_RUNS, idle_deadline(account), upkeep.run_id)
     call('PEXPIRE', target.key, settings.retention_ms)
     call('PEXPIRE', upkeep.trail, settings.retention_ms)
+  elseif upkeep.lasting then
+    call('HSET', target.key, 'lasting', 1)
+    call('PERSIST', target.key)
+  elseif upkeep.thread and call('HEXISTS', target.key, 'lasting') == 0 then
+    call('PEXPIRE', target.key, settings.retention_ms)
   elseif upkeep.standing then
     call('ZADD', STANDING, upkeep.resets_ms or '+inf', target.key)
     if upkeep.resets_ms then
