@@ -1,32 +1,79 @@
 -- Totals for metrics. They live here so that they outlast pods and do not multiply with replicas.
--- A series is its label values joined by tabs. Every number but a `last_ms` or a cap only rises.
+-- A series is its label values joined by tabs, the service first. `telemetry/tallies.py` reads them.
+-- `first_ms` and the `last_ms` fields are times, `cap:` fields the latest caps; the rest only rise.
 
-local MAX_SERIES = 500
+-- Agents choose the labels. As a tally fills, new series lose their model or tool, which leaves
+-- room for other services, and at last their service. What is left comes from a closed set.
+local MAX_DETAILED, MAX_SERIES = 400, 500
+local DETAIL = {[USAGE_TALLY] = '\t.*', [TOOL_TALLY] = '\t[^\t]*$'}
+
+local function without_detail(key, series)
+  return DETAIL[key] and series:gsub(DETAIL[key], function(labels)
+    return (labels:gsub('\t[^\t]*', '\tother'))
+  end) or series
+end
+
+local SWEPT = '\t\t\t\t\tswept' -- more tabs than any series has
+
+-- Makes room by dropping series that have been idle for the whole retention period.
+local function drop_idle(key)
+  local swept = read_field(key, SWEPT)
+  if swept and now - swept.last_ms < HOUR_MS then
+    return
+  end
+  write_field(key, SWEPT, {last_ms = now})
+  local stored = call('HGETALL', key)
+  for index = 1, #stored, 2 do
+    local series = stored[index]
+    if not fields[key][series] and now - decode(stored[index + 1]).last_ms > settings.retention_ms then
+      call('HDEL', key, series)
+    end
+  end
+end
+
+local function with_room(key, series)
+  if call('HLEN', key) >= MAX_DETAILED then
+    drop_idle(key)
+  end
+  local size = call('HLEN', key)
+  if size >= MAX_DETAILED then
+    series = without_detail(key, series)
+  end
+  if size >= MAX_SERIES and not read_field(key, series) then
+    series = series:gsub('^[^\t]*', 'other')
+  end
+  return series
+end
 
 local function tally(key, series)
   local totals = read_field(key, series)
   if not totals then
-    if call('HLEN', key) >= MAX_SERIES then
-      series = 'other'
-      totals = read_field(key, series)
-    end
-    if not totals then
-      totals = {}
-      call('HSET', key, series, encode(totals))
-    end
+    series = with_room(key, series)
+    totals = read_field(key, series)
   end
+  if not totals then
+    totals = {first_ms = now, last_ms = now}
+    call('HSET', key, series, encode(totals))
+  end
+  totals.last_ms = now
   write_field(key, series, totals)
   return totals
 end
 
+-- Rare events that raise an alert, which goes by when the last one was.
+local TIMED = {overruns = 'last_ms:overruns', lost = 'last_ms:lost'}
+
 local function count(totals, name, amount)
   totals[name] = (totals[name] or 0) + (amount or 1)
+  if TIMED[name] then
+    totals[TIMED[name]] = now
+  end
 end
 
 local BUCKET_STEPS = {1, 1.5, 2, 3, 4, 5, 7, 10}
 
 local function bucket_of(amount)
-  if amount <= 5 then
+  if amount <= 10 then
     return amount
   end
   local scale = 1

@@ -1,0 +1,118 @@
+"""What happened, as log events and spans. Ids go here, never on metrics."""
+
+import json
+import time
+from dataclasses import dataclass, field
+from datetime import datetime
+
+from outlay_sidecar.messages import Approval, Refusal
+from outlay_sidecar.views import ScopeView
+
+Attributes = dict[str, str | int | bool]
+
+_EVENT_OF_OUTCOME = {
+    "exhausted": "outlay.budget.exhausted",
+    "cut": "outlay.budget.exhausted",
+    "busy": "outlay.budget.busy",
+    "unenforceable": "outlay.budget.unenforceable",
+    "shadow": "outlay.budget.would_refuse",
+}
+
+
+@dataclass
+class Exhaustion:
+    outcome: str  # exhausted, cut, busy, unenforceable or shadow
+    refusal: Refusal
+    service: str
+    model: str = ""
+    tool: str | None = None
+    traceparent: str | None = None
+
+
+@dataclass
+class Event:
+    name: str
+    attributes: Attributes
+    body: str | None = None  # makes it a log record
+    span_name: str | None = None  # makes it a span
+    error: str | None = None
+    traceparent: str | None = None
+    started_ns: int = field(default_factory=time.time_ns)
+    ended_ns: int | None = None
+
+    def __str__(self) -> str:
+        """One line of ASCII, whatever users' text is in it."""
+        trace = {"trace_id": self.traceparent[3:35]} if self.traceparent else {}
+        return f"{self.name} {json.dumps({'message': self.body, **self.attributes, **trace})}"
+
+
+def refusal_event(exhaustion: Exhaustion) -> Event:
+    refusal, outcome = exhaustion.refusal, exhaustion.outcome
+    attributes = _present(
+        {
+            "outlay.run.id": refusal.run_id,
+            "outlay.service": exhaustion.service,
+            "outlay.outcome": outcome,
+            "outlay.budget.name": refusal.budget,
+            "outlay.budget.scope": refusal.scope,
+            "outlay.budget.limit": refusal.limit,
+            "outlay.budget.limit_value": refusal.limit_value,
+            "outlay.budget.observed": refusal.observed,
+            "outlay.budget.spent": refusal.spent,
+            "gen_ai.request.model": exhaustion.model or None,
+            "gen_ai.tool.name": exhaustion.tool,
+        }
+    )
+    is_shadow = outcome == "shadow"
+    return Event(
+        _EVENT_OF_OUTCOME[outcome],
+        attributes,
+        body=refusal.message,
+        span_name=f"{'would_refuse' if is_shadow else 'refuse'} {refusal.limit}",
+        error=None if is_shadow else refusal.message,
+        traceparent=exhaustion.traceparent,
+    )
+
+
+def approval_event(approval: Approval) -> Event:
+    """The agent's reason is left out: it is for those who hold the admin token."""
+    attributes = _present(
+        {
+            "outlay.run.id": approval.run_id,
+            "outlay.service": approval.service,
+            "outlay.approval.id": approval.id,
+            "outlay.approval.status": approval.status,
+            "outlay.approval.effect": approval.effect,
+            "outlay.approval.amount": approval.amount,
+            "outlay.approval.decided_by": approval.decided_by,
+        }
+    )
+    state = "has timed out" if approval.status == "timed_out" else f"is {approval.status}"
+    body = f"A request for {approval.amount:,} more {approval.effect} calls {state}."
+    return Event(f"outlay.approval.{approval.status}", attributes, body=body)
+
+
+def run_event(run: ScopeView, traceparent: str | None) -> Event:
+    """Totals are under `outlay.`, so that a sum over `gen_ai.usage.*` counts no token twice."""
+    attributes: Attributes = {
+        "gen_ai.operation.name": "invoke_workflow",
+        "outlay.run.id": run.id,
+        "outlay.service": run.service,
+        "outlay.run.status": run.status,
+        "outlay.run.upper_bound": run.upper_bound,
+        **{f"outlay.run.{measure}": amount for measure, amount in run.spent.items()},
+    }
+    started_ns = round(datetime.fromisoformat(run.started_at).timestamp() * 1000) * 10**6
+    return Event(
+        "outlay.run",
+        attributes,
+        span_name=f"invoke_workflow {run.name or run.service}",
+        error=run.status if run.status in ("failed", "budget_exhausted") else None,
+        traceparent=traceparent,
+        started_ns=started_ns,
+        ended_ns=started_ns + run.wall_ms * 10**6,
+    )
+
+
+def _present(attributes: dict[str, str | int | None]) -> Attributes:
+    return {name: value for name, value in attributes.items() if value is not None}

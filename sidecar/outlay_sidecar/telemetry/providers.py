@@ -1,0 +1,97 @@
+"""One sidecar's OpenTelemetry providers. None is global, and only what is used is imported."""
+
+from collections.abc import Callable
+from importlib import import_module
+from typing import Any
+
+from opentelemetry.context import Context
+from opentelemetry.logs import SeverityNumber
+from opentelemetry.sdk.logs import LoggerProvider
+from opentelemetry.sdk.logs.export import BatchLogRecordProcessor
+from opentelemetry.sdk.metrics import MeterProvider
+from opentelemetry.sdk.metrics.export import (
+    MetricProducer,
+    PeriodicExportingMetricReader,
+    ScopeMetrics,
+)
+from opentelemetry.sdk.resources import OTELResourceDetector, Resource
+from opentelemetry.sdk.trace import TracerProvider
+from opentelemetry.sdk.trace.export import BatchSpanProcessor
+from opentelemetry.trace import StatusCode, set_span_in_context
+from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
+
+from outlay_sidecar.telemetry.events import Event
+from outlay_sidecar.telemetry.instruments import Readings
+from outlay_sidecar.telemetry.sdk_metrics import SCOPE, scope_metrics
+
+_EXPORTERS = {
+    "METRICS": ("metric_exporter", "OTLPMetricExporter"),
+    "TRACES": ("trace_exporter", "OTLPSpanExporter"),
+    "LOGS": ("log_exporter", "OTLPLogExporter"),
+}
+
+
+class _Producer(MetricProducer):
+    def __init__(self, read: Callable[[float], Readings]) -> None:
+        self._read = read
+
+    def produce(self, timeout_millis: float = 10_000) -> list[ScopeMetrics]:
+        readings = self._read(timeout_millis / 1000)
+        return [scope_metrics(*readings.items())] if readings else []
+
+
+class Providers:
+    """A signal that is not configured has a provider with nothing behind it."""
+
+    def __init__(self, signals: dict[str, str], read: Callable[[float], Readings]) -> None:
+        exporters = {signal: _exporter(signal, package) for signal, package in signals.items()}
+        from_variables = OTELResourceDetector().detect()
+        resource = Resource.create({"service.name": "outlay"}).merge(from_variables)
+
+        traces = TracerProvider(resource=resource, shutdown_on_exit=False)
+        logs = LoggerProvider(resource, shutdown_on_exit=False)
+        readers = []
+        if exporter := exporters.get("TRACES"):
+            traces.add_span_processor(BatchSpanProcessor(exporter))
+        if exporter := exporters.get("LOGS"):
+            logs.add_log_record_processor(BatchLogRecordProcessor(exporter))
+        if exporter := exporters.get("METRICS"):
+            readers = [PeriodicExportingMetricReader(exporter, metric_producers=[_Producer(read)])]
+        metrics = MeterProvider(readers, resource, shutdown_on_exit=False)
+
+        self.all = (traces, logs, metrics)
+        self._readers = readers
+        self._tracer = traces.get_tracer(SCOPE.name) if "TRACES" in signals else None
+        self._logger = logs.get_logger(SCOPE.name)
+
+    def export_metrics(self) -> None:
+        for reader in self._readers:
+            reader.collect()
+
+    def emit(self, event: Event) -> None:
+        carrier = {"traceparent": event.traceparent} if event.traceparent else {}
+        context = TraceContextTextMapPropagator().extract(carrier, Context())
+        if event.span_name and self._tracer:
+            span = self._tracer.start_span(
+                event.span_name, context, attributes=event.attributes, start_time=event.started_ns
+            )
+            if event.error:
+                span.set_status(StatusCode.ERROR, event.error)
+            span.end(event.ended_ns or event.started_ns)
+            context = set_span_in_context(span, context)
+        if event.body:
+            severity = SeverityNumber.WARN if event.error else SeverityNumber.INFO
+            self._logger.emit(
+                timestamp=event.started_ns,
+                context=context,
+                severity_number=severity,
+                severity_text=severity.name,
+                event_name=event.name,
+                body=event.body,
+                attributes=event.attributes,
+            )
+
+
+def _exporter(signal: str, package: str) -> Any:
+    module, name = _EXPORTERS[signal]
+    return getattr(import_module(f"opentelemetry.exporter.otlp.proto.{package}.{module}"), name)()
