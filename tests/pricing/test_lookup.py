@@ -76,6 +76,7 @@ def test_an_unknown_model_is_never_free(host, model):
         (COST, {"model": "us.amazon.nova-pro-v1:0", "options": {"latency": "optimized"}}),
         (COST, {"model": "deepseek-chat", "units": {"web_searches": 1}}),
         (COST, {"model": "whisper-1"}),
+        (COST, {"model": "painter", "input_tokens": 0, "output_limit": 0, "units": {"images": 1}}),
         ("max_output_tokens", {"model": "mine", "output_limit": None}),
         ("max_input_tokens", {"model": "mine", "hidden_input": True}),
     ],
@@ -127,6 +128,11 @@ def test_a_model_may_be_sold_by_the_picture():
     models = "{painter: {usd_per_unit: {images: 0.04}}}"
     pictures = quote("painter", output_limit=None, models=models, units={"images": 3})
     assert (COST in pictures.gaps, usd(pictures.worst())) == (False, "0.12")
+
+
+def test_token_rates_do_not_make_a_call_without_tokens_free():
+    pictures = quote("painter", 0, 0, models="{painter: {like: gpt-4o}}", units={"images": 1})
+    assert "no known fee for 'images'" in pictures.gaps[COST]
 
 
 def test_endless_model_names_take_bounded_memory():

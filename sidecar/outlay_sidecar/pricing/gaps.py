@@ -27,6 +27,9 @@ def find_gaps(demand: Demand, tariff: Tariff, output_limit: int | None) -> dict[
 
 def _missing_price(demand: Demand, tariff: Tariff) -> str | None:
     model = tariff.model
+    if demand.units and (unit := _unit_without_fee(demand, tariff)):
+        cause = f"has no known fee for {unit!r}"
+        return _sentence(demand, cause, f"usd_per_unit: {{{json.dumps(unit)}: USD}}")
     if model.standard is None:
         if model.like:
             cause = f"is like {model.like!r}, which has no known price"
@@ -40,13 +43,23 @@ def _missing_price(demand: Demand, tariff: Tariff) -> str | None:
         option, value = tariff.unpriced_option
         cause = f"has no known price for {option} {value!r}"
         return _sentence(demand, cause, f"service_tiers: {{{json.dumps(value)}: {{{_RATES}}}}}")
-    for unit, count in demand.units.items():
-        if count and not (unit in model.fees or unit in MEASURES or unit.endswith("_tokens")):
-            cause = f"has no known fee for {unit!r}"
-            return _sentence(demand, cause, f"usd_per_unit: {{{json.dumps(unit)}: USD}}")
     if tariff.sold_by and demand.units.keys().isdisjoint(tariff.sold_by):
         cause = f"is billed by {tariff.sold_by[0]}, which this request does not state"
         return _sentence(demand, cause, _RATES)
+    return None
+
+
+def _unit_without_fee(demand: Demand, tariff: Tariff) -> str | None:
+    fees = tariff.model.fees
+    # Token rates stand in for a fee by the picture or the second only if there are tokens.
+    has_tokens = demand.input_tokens or demand.hidden_input or demand.output_limit != 0
+    for unit, count in demand.units.items():
+        if not count or unit in fees or unit.endswith("_tokens"):
+            continue
+        if unit in MEASURES and not has_tokens:
+            return unit
+        if unit not in MEASURES and tariff.model.standard:  # else the model's own price comes first
+            return unit
     return None
 
 
