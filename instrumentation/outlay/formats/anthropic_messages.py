@@ -69,6 +69,8 @@ class MessagesMeter(Meter):
                 return 2 * weight + self.tool_prompt_tokens if cited else weight
             case "tool_reference":
                 return self.fields(block) + self._loaded(block.get("tool_name", block.get("name")))
+            case "compaction":
+                return self.summary(block)
             case "container_upload":
                 return self.stored()
         return self.fields(block)

@@ -14,6 +14,12 @@ from outlay.formats.prompts import Prompt
 # keep. The conversation may still hold the note from its first request.
 SUPERSEDES = "Current, in place of any such count in the conversation:\n"
 
+_OTHER_WORK = frozenset({"units", "others"})
+_PROMPT_FIELDS = frozenset(
+    {"messages", "input", "prompt", "contents", "content", "requests"}
+    | {"previous_response_id", "previous_interaction_id"}
+)
+
 
 @dataclass(slots=True)
 class Request:
@@ -45,6 +51,8 @@ class Reply:
     markers: tuple[bytes, ...] = ()
     # Further markers, for when tool calls matter.
     tool_markers: tuple[bytes, ...] = ()
+
+    may_be_free = False  # whether to believe usage that is all zeros
 
     usage: Usage | None = None  # set only once it is final
     id: str | None = None
@@ -100,7 +108,8 @@ class Reply:
 
     def _bill(self, usage: Usage) -> None:
         """Accept the final usage, and remember its input for requests that extend this one."""
-        if not (usage["input_tokens"] or usage["output_tokens"] or usage.keys() & _OTHER_WORK):
+        used = usage["input_tokens"] or usage["output_tokens"] or usage.keys() & _OTHER_WORK
+        if not (used or self.may_be_free):
             self.usage = None  # hosts that do not count send zeros
             return
         if self.model:
@@ -108,9 +117,6 @@ class Reply:
         self.usage = usage
         if self.request.prompt:
             self.request.prompt.remember(usage["input_tokens"])
-
-
-_OTHER_WORK = {"units", "others"}
 
 
 class Format(ABC):
@@ -139,6 +145,10 @@ class Format(ABC):
 
     def model(self, request: Request) -> str:
         return label(request.body.get("model"))
+
+    def is_spoken_in(self, request: Request) -> bool:
+        """Whether a request to an unknown host is a model call, beyond having the path of one."""
+        return bool(self.model(request)) and not _PROMPT_FIELDS.isdisjoint(request.body)
 
     def reply(self, request: Request) -> Reply:
         return self.reply_type(request)

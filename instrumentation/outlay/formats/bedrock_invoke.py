@@ -150,19 +150,18 @@ class InvokeReply(Reply):
 
     def _combine(self) -> None:
         vendor = self._vendor
-        self.id, self.finish_reasons = vendor.id, vendor.finish_reasons
+        self.id, self.model, self.finish_reasons = vendor.id, vendor.model, vendor.finish_reasons
         self.hit_output_limit = vendor.hit_output_limit
         if usage := vendor.usage or self._counts:
-            # The vendor's name for the model would lose Bedrock's, which has the region.
-            for part in (usage, *usage.get("others", ())):
-                if part.get("model") == vendor.model:
-                    part.pop("model", None)
             _add_rates(usage, self._headers)
             self._bill(usage)
 
 
 class InvokeModel(BedrockFormat):
     reply_type = InvokeReply
+
+    def is_spoken_in(self, request: Request) -> bool:
+        return "." in self.model(request) or "messages" in request.body  # as in vendor.model
 
     def _bound(self, request: Request, demand: Demand) -> None:
         demand.update(_vendor(request.body).demand(request))

@@ -70,14 +70,13 @@ class ContentMeter(GoogleMeter):
 
 
 class ContentReply(Reply):
-    # Every chunk has usage so far, but only the last one's counts. It may follow the finish.
-    markers = (b"finishReason", b"blockReason", b"groundingMetadata")
-    tool_markers = (b"functionCall",)
+    """It has no markers: each chunk has running totals, and the last may leave some of them out."""
 
     def __init__(self, request: Request) -> None:
         super().__init__(request)
         self._queries: set[str] = set()
         self._used_maps = False
+        self._totals: Json = {}
 
     def read(self, body: Any) -> list[ToolCall]:
         if isinstance(body, list):  # a stream that was not asked for as events
@@ -92,10 +91,10 @@ class ContentReply(Reply):
         self._read_candidates(event, calls)
         wanted = repeats(get(get(self.request.body, "generationConfig"), "candidateCount"))
         blocked = obj(event.get("promptFeedback")).get("blockReason")
-        if blocked or len(self.finish_reasons) >= wanted:
-            self.markers = ()
-            if report := event.get("usageMetadata"):
-                self._read_usage(report)
+        if report := event.get("usageMetadata"):
+            self._totals |= report
+            if blocked or len(self.finish_reasons) >= wanted:
+                self._read_usage(self._totals)
 
     def _read_candidates(self, body: Json, calls: list[ToolCall]) -> None:
         self._identify(body.get("responseId"), label(body.get("modelVersion")).rpartition("/")[2])
@@ -139,7 +138,8 @@ class GenerateContent(GoogleFormat):
 
     def _bound(self, request: Request, demand: Demand) -> None:
         body = request.body
-        lineage = ("gemini", request.host, demand["model"])
+        config = get(body, "generationConfig")
+        lineage = ("gemini", request.host, demand["model"], label(get(config, "mediaResolution")))
         prompt = request.prompt = Prompt(ContentMeter(body), lineage, listed(body.get("contents")))
         for tool in objects(listed(body.get("tools"))):
             for name, value in tool.items():
@@ -147,7 +147,6 @@ class GenerateContent(GoogleFormat):
                     demand["unbounded"] = hosted_tool(name)
                     prompt.is_whole = False
         prompt.fill(demand)
-        config = get(body, "generationConfig")
         limit_output(demand, limit(get(config, "maxOutputTokens")))  # it covers thinking
         if (candidates := repeats(get(config, "candidateCount"))) > 1:
             demand["candidates"] = candidates

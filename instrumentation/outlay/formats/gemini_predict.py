@@ -56,6 +56,9 @@ class Predict(GoogleFormat):
     operation = "predict"
     reply_type = PredictReply
 
+    def is_spoken_in(self, request: Request) -> bool:
+        return "/publishers/google/" in request.path  # every kind of model server has `:predict`
+
     def _bound(self, request: Request, demand: Demand) -> None:
         model, instances = demand["model"], objects(request.body.get("instances"))
         if "embedding" in model and all("content" in instance for instance in instances):

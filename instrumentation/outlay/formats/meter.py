@@ -112,6 +112,11 @@ class Meter:
         self.traits.latent += tokens
         return tokens
 
+    def summary(self, block: Json) -> int:
+        """The provider skips what comes before a summary, for as long as the summary is there."""
+        self.traits.latent += UNKNOWN
+        return self.fields(block)
+
     def changing(self) -> int:
         """Content that is unseen, and may be different next time."""
         self.traits.drift += UNKNOWN

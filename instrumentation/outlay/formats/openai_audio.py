@@ -73,6 +73,9 @@ class Transcription(OpenAIFormat):
     operation = "generate_content"
     reply_type = TranscriptionReply
 
+    def is_spoken_in(self, request: Request) -> bool:
+        return bool(self.model(request))
+
     def _bound(self, request: Request, demand: Demand) -> None:
         if request.body.get("url"):
             demand["unbounded"] = "a recording named by URL (upload it instead)"

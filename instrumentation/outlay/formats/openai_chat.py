@@ -16,7 +16,7 @@ from outlay.formats.fields import (
     objects,
     repeats,
 )
-from outlay.formats.meter import UNKNOWN, data_bytes
+from outlay.formats.meter import data_bytes
 from outlay.formats.openai_common import (
     DEFAULT_CACHE_TTL,
     SETTINGS,
@@ -143,6 +143,9 @@ class ChoicesFormat(OpenAIFormat):
 class Chat(ChoicesFormat):
     operation = "chat"
 
+    def is_spoken_in(self, request: Request) -> bool:
+        return "messages" in request.body  # a server with one model needs no name for it
+
     def _bound(self, request: Request, demand: Demand) -> None:
         body, model = request.body, demand["model"]
         lineage = ("chat", request.host, model)
@@ -181,7 +184,7 @@ class Chat(ChoicesFormat):
         asked = max([limit(body.get(name)) or 0 for name in _heeded_limits(request)]) or None
         if prediction := body.get("prediction"):
             # Rejected predictions are billed as output, and the API takes no limit with them.
-            rejected = data_bytes(prediction) % UNKNOWN
+            rejected = data_bytes(prediction)
             demand["others"] = [{**demand, "input_tokens": 0, "output_limit": rejected}]
         limit_output(demand, asked, None if prediction else 1)
 

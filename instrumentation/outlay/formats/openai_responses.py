@@ -84,8 +84,8 @@ class ResponsesMeter(OpenAIMeter):
                 weight = self.linked("video", None)
             case "additional_tools" | "tool_search_output":
                 return self.head_field("tools", block.get("tools")) + ITEM_FRAME_TOKENS
-            case "compaction" if not block.get("encrypted_content"):
-                return self.stored()
+            case "compaction":
+                return self.summary(block) if block.get("encrypted_content") else self.stored()
             case kind if kind in _HOSTED_CALLS:
                 return self.reasoning(UNKNOWN)
             case _:
@@ -113,10 +113,7 @@ class Responses(OpenAIFormat):
     reply_type = ResponsesReply
 
     def _bound(self, request: Request, demand: Demand) -> None:
-        body, model = request.body, demand["model"]
-        continues = label(body.get("previous_response_id"))
-        lineage = (Responses, request.host, model)
-        prompt = Prompt(ResponsesMeter(request, model), lineage, _items(body), continues)
+        body, prompt = request.body, _prompt(request, demand["model"])
         hosted = [tool for tool in objects(body.get("tools")) if not _runs_on_client(tool)]
         # In pro mode several workers read the prompt, and the API does not say how many.
         in_parallel = obj(body.get("reasoning")).get("mode") == "pro"
@@ -179,10 +176,7 @@ class Compaction(Responses):
     operation = "compact"
 
     def _bound(self, request: Request, demand: Demand) -> None:
-        body, model = request.body, demand["model"]
-        continues = label(body.get("previous_response_id"))
-        lineage = (Responses, request.host, model)
-        prompt = Prompt(ResponsesMeter(request, model), lineage, _items(body), continues)
+        prompt = _prompt(request, demand["model"])
         prompt.is_whole = False
         fill_input(request, prompt, demand)
         demand["input_tokens"] += DEFINED_TOOL_TOKENS  # the instructions for the task
@@ -199,6 +193,13 @@ class Decisions(Compaction):
         demand["passes"] = repeats(len(listed(request.body.get("questions"))))
 
 
+def _prompt(request: Request, model: str) -> Prompt:
+    body = request.body
+    lineage = ("responses", request.host, model, str(body.get("image")))
+    continues = label(body.get("previous_response_id"))
+    return Prompt(ResponsesMeter(request, model), lineage, _items(body), continues)
+
+
 def _items(body: Json) -> list[Any]:
     given = body.get("input")
     return [{"role": "user", "content": given}] if isinstance(given, str) else listed(given)
@@ -212,7 +213,7 @@ def _runs_on_client(tool: Json) -> bool:
     kind = tool.get("type")
     if kind == "shell":
         return obj(tool.get("environment")).get("type", "local") == "local"
-    return kind in CALLERS_TOOLS + DEFINED_CLIENT_TOOLS or tool.get("execution") == "client"
+    return kind in CALLERS_TOOLS + DEFINED_CLIENT_TOOLS or label(tool.get("execution")) == "client"
 
 
 def _bound_hosted_tools(tools: list[Json], calls: int | None, demand: Demand) -> None:

@@ -22,6 +22,7 @@ _WRITTEN_BY_MODEL = ("reasoning", "message", "function_call", "custom_tool_call"
 class ResponsesReply(Reply):
     markers = (b'"response":',)
     tool_markers = (b"response.output_item.added",)
+    may_be_free = True  # one that failed, or was cancelled in the queue
 
     def _read(self, body: Json, calls: list[ToolCall]) -> None:
         calls += _tool_calls(objects(body.get("output")))

@@ -12,11 +12,13 @@ from typing import Any
 from outlay.billing import ANY_SHARE, Demand
 from outlay.formats.fields import Json, add_options, add_units
 from outlay.formats.memory import Memory
-from outlay.formats.meter import CACHE_MARKERS, UNKNOWN, Meter, Traits
+from outlay.formats.meter import UNKNOWN, Meter, Traits
+from outlay.formats.snapshots import glimpse, snapshot, unmarked
 
 Place = int | str  # an item's index, or a field of the head
 
 MOST_NEW_ITEMS = 64  # how far back to look for where an earlier prompt ended
+LONGEST_OPENING = 4  # items
 SEAM_TOKENS = 16  # the end of the earlier prompt may be framed differently once more follows
 ITEM_BYTES = 400  # roughly what an item's objects cost beside its text
 HISTORY = ""  # the place of everything that the provider keeps from earlier replies
@@ -32,6 +34,7 @@ class Billed:
     items: list[Any] = field(default_factory=list)
     weights: dict[Place, int] = field(default_factory=dict)
     traits: dict[Place, Traits] = field(default_factory=dict)
+    latent: int = 0  # what its bill may have left out
     noted: bool = False
     parent: Hashable = None
 
@@ -57,22 +60,28 @@ class Prompt:
         self._lineage = lineage
         self._key: Hashable = None
         self._parent: Hashable = None
+        self._opening: Hashable = None
+        head = {
+            name: value
+            for name, value in meter.body.items()
+            if name not in meter.settings and value is not None
+        }
         if continues:
             earlier = BILLED.get((lineage, continues)) or _UNSEEN_HISTORY
         else:
-            earlier = self._find_earlier(items)
+            earlier = self._find_earlier(items) or self._find_opening(head, items) or _NOTHING
         self._grandparent = earlier.parent
         self._weights = earlier.weights.copy()
         self._traits = earlier.traits.copy()
 
-        changed = self._take_head(earlier) + self._take_shared_items(items, earlier)
+        changed = self._take_head(head, earlier) + self._take_shared_items(items, earlier)
         added = 0
         for index in range(len(earlier.items), len(items)):
             added += self._weigh(index, items[index])
-            self._items.append(_copy(items[index]))
+            self._items.append(snapshot(items[index]))
         self._all = _merge(list(self._traits.values()))
         if changed or earlier.noted:
-            changed += self._all.latent
+            changed += earlier.latent
         self.loose = meter.preamble_tokens + sum(self._weights.values())
         tight = earlier.tokens + changed + added + self._all.drift + SEAM_TOKENS
         self.bound = min(self.loose, tight) if tight < UNKNOWN else self.loose
@@ -104,11 +113,20 @@ class Prompt:
             return
         parent = None if self._parent == self._key else self._parent
         billed = Billed(
-            input_tokens, self._head, self._items, self._weights, self._traits, self.noted, parent
+            input_tokens,
+            self._head,
+            self._items,
+            self._weights,
+            self._traits,
+            self.latent,
+            self.noted,
+            parent,
         )
         size = self.loose % UNKNOWN + self._all.media_bytes + ITEM_BYTES * len(self._items)
         # The parent stays, for requests that branch from it or are tried again.
         BILLED.put(self._key, billed, size, replaces=parent and self._grandparent)
+        if self._opening and len(self._items) <= LONGEST_OPENING:
+            BILLED.put(self._opening, billed, size)
 
     def remember_reply(self, reply_id: str, input_tokens: int, output_tokens: int) -> None:
         """Remember the conversation that the provider now keeps under this id."""
@@ -122,37 +140,39 @@ class Prompt:
             self._head,
             weights={**weights, HISTORY: UNKNOWN},
             traits={HISTORY: history},
+            latent=history.latent,
             noted=self.noted,
         )
         BILLED.put((self._lineage, reply_id), billed, size)
 
-    def _find_earlier(self, items: list[Any]) -> Billed:
+    def _find_earlier(self, items: list[Any]) -> Billed | None:
         """The longest billed prompt that seems to be the start of this one."""
-        last = _glimpse(items[-1]) if items else ""
+        last = glimpse(items[-1]) if items else ""
         for length in range(len(items), max(0, len(items) - MOST_NEW_ITEMS), -1):
-            before = _glimpse(items[length - 2]) if length > 1 else ""
+            before = glimpse(items[length - 2]) if length > 1 else ""
             key = (self._lineage, length, last, before)
             self._key = self._key or key
             if earlier := BILLED.get(key):
                 self._parent = key
                 return earlier
             last = before
-        return _NOTHING
+        return None
 
-    def _take_head(self, earlier: Billed) -> int:
+    def _find_opening(self, head: Json, items: list[Any]) -> Billed | None:
+        """How another conversation began, which probably had the same instructions and tools."""
+        first = glimpse(items[0]) if len(items) > 1 else ""
+        self._opening = (self._lineage, (first, *map(glimpse, head.values())))
+        earlier = BILLED.get(self._opening)
+        return earlier if earlier and len(earlier.items) <= len(items) else None
+
+    def _take_head(self, head: Json, earlier: Billed) -> int:
         """Copy the head, and return the weight of what changed in it."""
-        meter = self._meter
-        head = {
-            name: value
-            for name, value in meter.body.items()
-            if name not in meter.settings and value is not None
-        }
         if head == earlier.head:
             self._head = earlier.head
             return 0
         self._head = {}
         # Even a field's removal can change the wording of what the provider adds.
-        changed = meter.preamble_tokens + meter.tool_prompt_tokens
+        changed = self._meter.preamble_tokens + self._meter.tool_prompt_tokens
         for name in earlier.head.keys() - head.keys():
             del self._weights[name]
             self._traits.pop(name, None)
@@ -161,7 +181,7 @@ class Prompt:
                 self._head[name] = earlier.head[name]
             else:
                 changed += self._weigh(name, value)
-                self._head[name] = _copy(value)
+                self._head[name] = snapshot(value)
         return changed
 
     def _take_shared_items(self, items: list[Any], earlier: Billed) -> int:
@@ -173,8 +193,8 @@ class Prompt:
         for index, was in enumerate(earlier.items):
             if items[index] != was:
                 weight = self._weigh(index, items[index])
-                self._items[index] = _copy(items[index])
-                if _unmarked(items[index]) != _unmarked(was):
+                self._items[index] = snapshot(items[index])
+                if unmarked(items[index]) != unmarked(was):
                     changed += weight + SEAM_TOKENS
         return changed
 
@@ -190,10 +210,6 @@ class Prompt:
 
 
 _NO_TRAITS = Traits()
-_TELLING_FIELDS = (
-    *("content", "text", "parts", "output", "tool_calls", "id", "call_id"),
-    *("toolResult", "toolUse", "toolUseId", "functionResponse", "functionCall", "name"),
-)
 
 
 def _merge(many: list[Traits]) -> Traits:
@@ -211,46 +227,3 @@ def _merge(many: list[Traits]) -> Traits:
 
 def _lifetime_rank(ttl: str) -> int:
     return LIFETIMES.index(ttl) if ttl in LIFETIMES else len(LIFETIMES)
-
-
-def _glimpse(item: Any) -> str:
-    """A little text that tells an item from most others, wherever its cache markers are."""
-    while not isinstance(item, str):
-        if isinstance(item, list) and item:
-            item = item[0]
-        elif isinstance(item, dict):
-            for name in _TELLING_FIELDS:
-                if found := item.get(name):
-                    break
-            item = found
-        else:
-            return ""
-    return item if len(item) <= 64 else item[:32] + item[-32:]
-
-
-def _copy(value: Any) -> Any:
-    """A copy that shares its strings with the original, so that comparing the two is quick."""
-    if isinstance(value, dict):
-        return {key: item if type(item) is str else _copy(item) for key, item in value.items()}
-    if isinstance(value, (list, tuple)):
-        return list(map(_copy, value))
-    if value is None or isinstance(value, (str, int, float, bytes)):
-        return value
-    return object()  # it could change unseen, so it equals nothing
-
-
-def _unmarked(value: Any) -> Any:
-    """An item without its cache markers, and with a lone text block as plain text."""
-    if isinstance(value, (list, tuple)):
-        blocks = [block for block in map(_unmarked, value) if block != {}]
-        match blocks:
-            case [{"type": "text" | "input_text", "text": text, **rest}] if not rest:
-                return text
-        return blocks
-    if isinstance(value, dict):
-        return {
-            key: _unmarked(item) if key in ("content", "output") else item
-            for key, item in value.items()
-            if key not in CACHE_MARKERS
-        }
-    return value

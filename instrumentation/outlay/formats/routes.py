@@ -21,11 +21,6 @@ _PROVIDER_HOST = re.compile(
     r"|(?P<google>generativelanguage\.googleapis\.com)"
     r"|(?P<aws>bedrock(?:-agent)?-runtime(?:-fips)?\.[\w-]+\.amazonaws\.com))(?::\d+)?"
 )
-# A request to any other host is a model call only if its body has one of these.
-_PROMPT_FIELDS = frozenset(
-    {"messages", "input", "prompt", "contents", "content", "requests", "instances", "inputText"}
-    | {"texts", "previous_response_id", "previous_interaction_id"}
-)
 
 
 def find(request: Request) -> Format | None:
@@ -46,13 +41,10 @@ def recognise(method: str, host: str, path: str) -> str | None:
 
 def find_raw(request: Request) -> Format | None:
     """Like `find`, for a recognised request: other services have a `/v1/messages` too."""
-    if _PROVIDER_HOST.fullmatch(request.host):
-        return find(request)
     found = find(request)
-    if found is None or not isinstance(request.body, dict) or not found.model(request):
-        return None
-    is_upload = "/audio/" in request.path or "/images/" in request.path
-    return found if is_upload or not _PROMPT_FIELDS.isdisjoint(request.body) else None
+    if found is None or _PROVIDER_HOST.fullmatch(request.host):
+        return found
+    return found if isinstance(request.body, dict) and found.is_spoken_in(request) else None
 
 
 def deferred_id(request: Request) -> str | None:
