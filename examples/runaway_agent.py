@@ -1,44 +1,29 @@
-"""A research agent with a common fault: it stops only when the model says so.
+"""An agent with a common fault: it stops only when the model says that it is done.
 
 It knows nothing of Outlay. `scripts/demo` runs it under a cap, against a model that never does.
 """
 
-import json
-from typing import Any
+from itertools import count
 
 from openai import OpenAI
+from openai.types.chat import ChatCompletionMessageParam
 
-SEARCH: Any = {
-    "type": "function",
-    "function": {
-        "name": "search",
-        "description": "Search the archive.",
-        "parameters": {"type": "object", "properties": {"query": {"type": "string"}}},
-    },
-}
-
-
-def search(query: str) -> str:
-    return f"Results for {query}: " + "nothing conclusive here; see the next page. " * 100
+TASK = "Write a report on why churn rose last quarter. Reply DONE once it cannot be improved."
 
 
 def main() -> None:
     client = OpenAI()
-    messages: list[Any] = [{"role": "user", "content": "Why did churn rise last quarter?"}]
-    while True:
+    messages: list[ChatCompletionMessageParam] = [{"role": "user", "content": TASK}]
+    for number in count(1):
         completion = client.chat.completions.create(
-            model="gpt-4o", messages=messages, tools=[SEARCH], max_completion_tokens=500
+            model="gpt-4o", messages=messages, max_completion_tokens=1500
         )
-        reply = completion.choices[0].message
-        if not reply.tool_calls:
-            print(reply.content)
+        draft = completion.choices[0].message.content or ""
+        if draft.strip() == "DONE":
             return
-        messages.append(reply)
-        for call in reply.tool_calls:
-            assert call.type == "function"
-            query = json.loads(call.function.arguments)["query"]
-            print(f"agent: {reply.content} search({query!r})", flush=True)
-            messages.append({"role": "tool", "tool_call_id": call.id, "content": search(query)})
+        print(f"agent: draft {number} is not good enough yet", flush=True)
+        messages.append({"role": "assistant", "content": draft})
+        messages.append({"role": "user", "content": "Improve it."})
 
 
 if __name__ == "__main__":

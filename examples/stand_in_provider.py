@@ -49,8 +49,7 @@ def in_order(*replies: Reply) -> Script:
 
 
 def never_done(request: Json) -> Reply:
-    page = sum(message["role"] == "tool" for message in request["messages"]) + 1
-    return Reply("Not quite there. One more search.", [("search", {"query": f"page {page}"})])
+    return Reply("Churn rose for several reasons, each of which deserves a closer look. " * 80)
 
 
 class StandInProvider(ThreadingHTTPServer):

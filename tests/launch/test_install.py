@@ -11,7 +11,7 @@ import pytest
 from tests.launch.harness import REPOSITORY, RUNAWAY, foreign_python
 from tests.rig.programs import require
 
-SOURCES = ("pyproject.toml", "README.md", "LICENSE", "instrumentation", "sidecar")
+SOURCES = ("pyproject.toml", "README.md", "LICENSE", "NOTICE", "instrumentation", "sidecar")
 PROJECT = tomllib.loads((REPOSITORY / "pyproject.toml").read_text())["project"]
 UV = [sys.executable, "-m", "uv", "--offline", "--no-cache"]
 

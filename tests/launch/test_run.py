@@ -55,6 +55,7 @@ signal.signal(signal.SIGTERM, lambda *_: sys.exit(42))
 print(os.getpid(), flush=True)
 sys.stdin.read()
 """
+SIDECAR_DOWN = {"OUTLAY_URL": "unix:///nowhere", "OUTLAY_TIMEOUT": "0.3"}
 VARIABLES = "import json, os; print(json.dumps(dict(os.environ)))"
 
 
@@ -136,10 +137,28 @@ def test_an_agent_that_outlives_a_killed_launcher_sends_nothing(shell, provider)
 
 
 def test_with_the_sidecar_down_the_program_is_not_started(shell):
-    result = shell.run(OUTLAY, "run", "touch", "ran", env={"OUTLAY_URL": "unix:///nowhere"})
+    result = shell.run(OUTLAY, "run", "touch", "ran", env=SIDECAR_DOWN)
     assert result.returncode == 1
     assert "does not answer" in result.stderr
     assert not (shell.folder / "ran").exists()
+
+
+def test_failing_open_starts_it_all_the_same(shell):
+    env = SIDECAR_DOWN | {"OUTLAY_FAIL_OPEN": "true"}
+    result = shell.run(OUTLAY, "run", "sh", "-c", "exit 7", env=env)
+    assert result.returncode == 7
+    assert "OUTLAY_FAIL_OPEN" in result.stderr
+
+
+def test_the_summary_waits_for_a_store_that_is_restarting(shell):
+    kill_store = 'kill -9 $(cat "$OUTLAY_HOME/store/valkey.pid")'
+    assert "finished. It has spent" in shell.run(OUTLAY, "run", "sh", "-c", kill_store).stderr
+
+
+def test_a_summary_that_nobody_reads_leaves_the_exit_code_alone(shell):
+    launcher = shell.start(OUTLAY, "run", "sh", "-c", "exit 7", env={"PYTHONUNBUFFERED": ""})
+    launcher.stderr.close()
+    assert launcher.wait(PATIENCE) == 7
 
 
 def test_streams_arguments_and_the_exit_code_are_the_program_s(shell):

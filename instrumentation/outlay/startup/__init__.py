@@ -5,7 +5,12 @@ import sys
 from outlay.startup import uncaught
 from outlay.startup.imports import ImportWatcher, load
 
-_HOOK_TABLES = ("outlay.sdks:HOOKS", "outlay.frameworks:HOOKS", "outlay.propagation:HOOKS")
+_HOOK_TABLES = (
+    "outlay.sdks:HOOKS",
+    "outlay.frameworks:HOOKS",
+    "outlay.propagation:HOOKS",
+    "outlay.tools:HOOKS",
+)
 
 watcher = ImportWatcher()
 

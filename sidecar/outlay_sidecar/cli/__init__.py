@@ -2,6 +2,7 @@
 
 import atexit
 import gc
+import io
 import sys
 
 import typer
@@ -39,6 +40,8 @@ def main() -> None:
     # Imports leave many objects and little garbage. Looking through them slows start and exit.
     gc.set_threshold(50_000)
     atexit.register(gc.freeze)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     execute(sys.argv[1:])
 
 

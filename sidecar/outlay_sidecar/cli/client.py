@@ -9,10 +9,11 @@ from urllib.parse import quote
 import httpx2
 
 from outlay.errors import ConfigError, OutlayError, SidecarUnavailable
-from outlay.settings import Settings, variable
+from outlay.settings import DEFAULT_TIMEOUT_S, Settings, variable
 from outlay_sidecar.cli.options import policy_path
 
-_TIMEOUT_SECONDS = 30
+_READING_SECONDS = 30
+_ERRORS = {"invalid": ConfigError, "unavailable": SidecarUnavailable}
 
 
 class Sidecar(NamedTuple):
@@ -20,6 +21,7 @@ class Sidecar(NamedTuple):
     token: str | None
     admin_token: str | None
     warm: Callable[[], object] = lambda: None
+    timeout_s: float = DEFAULT_TIMEOUT_S
 
 
 @contextmanager
@@ -30,7 +32,8 @@ def find_sidecar(policy: Path | None = None) -> Iterator[Sidecar]:
                 "--policy cannot apply, because the sidecar at OUTLAY_URL has its own policy: "
                 "give the file to `outlay serve`, or unset OUTLAY_URL"
             )
-        yield Sidecar(url, Settings.from_environment().token, variable("OUTLAY_ADMIN_TOKEN"))
+        given = Settings.from_environment()
+        yield Sidecar(url, given.token, variable("OUTLAY_ADMIN_TOKEN"), timeout_s=given.timeout_s)
         return
 
     from outlay_sidecar.embedded.sidecar import embedded_sidecar
@@ -46,12 +49,12 @@ def connect(policy: Path | None = None) -> Iterator[httpx2.Client]:
     """A client that holds the admin token, if there is one."""
     with (
         find_sidecar(policy) as sidecar,
-        open_client(sidecar.url, sidecar.admin_token or sidecar.token) as client,
+        open_client(sidecar.url, sidecar.admin_token or sidecar.token, _READING_SECONDS) as client,
     ):
         yield client
 
 
-def open_client(url: str, token: str | None) -> httpx2.Client:
+def open_client(url: str, token: str | None, timeout_s: float) -> httpx2.Client:
     # With a transport of its own, a client ignores HTTP_PROXY, as the guard does.
     # Only https needs certificates, which are slow to load.
     if url.startswith("unix://"):
@@ -63,7 +66,7 @@ def open_client(url: str, token: str | None) -> httpx2.Client:
         base_url=url,
         transport=transport,
         headers={b"Authorization": f"Bearer {token}".encode()} if token else None,
-        timeout=_TIMEOUT_SECONDS,
+        timeout=timeout_s,
     )
 
 
@@ -89,7 +92,7 @@ def call(client: httpx2.Client, path: str, body: Any = None, **query: Any) -> An
         raise SidecarUnavailable(
             f"OUTLAY_URL does not lead to an Outlay sidecar (HTTP {response.status_code})"
         ) from None
-    raise (ConfigError if problem == "invalid" else OutlayError)(message)
+    raise _ERRORS.get(problem, OutlayError)(message)
 
 
 def segment(text: str) -> str:

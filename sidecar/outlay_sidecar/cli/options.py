@@ -63,7 +63,7 @@ def with_limit_flags(command: Callable[..., None]) -> Callable[..., None]:
         given = {name: arguments.pop(name) or [] for name in _LIMIT_HELP}
         command(limits=_parse_limits(given), **arguments)
 
-    parameters = []
+    parameters: list[inspect.Parameter] = []
     for parameter in inspect.signature(command).parameters.values():
         if parameter.name == "limits":
             parameters += map(_limit_parameter, _LIMIT_HELP)

@@ -1,6 +1,7 @@
 """Writes to the terminal. Ids, names and reasons come from agents, so all text is escaped."""
 
 import json
+import os
 import sys
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -15,8 +16,11 @@ def plain(text: str) -> str:
 
 def say(*lines: str) -> None:
     """Tell the user something on stderr, which keeps stdout for results and for the agent."""
-    for number, line in enumerate(lines):
-        print("outlay:" if number == 0 else " " * 7, plain(line), file=sys.stderr)
+    try:
+        print("outlay:", "\n        ".join(map(plain, lines)), file=sys.stderr, flush=True)
+    except OSError:
+        # Nobody is listening, which must not change the exit code.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stderr.fileno())
 
 
 def print_line(text: str = "") -> None:

@@ -4,18 +4,18 @@ import logging
 import os
 import secrets
 import shutil
-from typing import Annotated, Any
+from contextlib import closing
+from typing import Annotated
 
-import httpx2
 import typer
 
 from outlay import settings
-from outlay.errors import ConfigError, OutlayError
+from outlay.errors import ConfigError
 from outlay.protocol import MAX_ID_LENGTH, ScopeSpec
-from outlay_sidecar.cli import summary
-from outlay_sidecar.cli.client import call, find_sidecar, open_client
+from outlay_sidecar.cli.client import find_sidecar
 from outlay_sidecar.cli.options import PolicyFlag, parse_usd, with_limit_flags
 from outlay_sidecar.cli.output import say
+from outlay_sidecar.cli.run_record import RunRecord
 from outlay_sidecar.launch.command import check_guard_loads, service_name
 from outlay_sidecar.launch.environment import agent_environment
 from outlay_sidecar.launch.process import run_to_end, signals_held
@@ -51,13 +51,12 @@ def run(
         own["unbounded_hold_nanos"] = parse_usd("--unbounded-hold", unbounded_hold)
     scopes = [*enclosing, own]
     resource = {"service.name": service_name(command)} | settings.resource()
-    context = {"scopes": scopes, "resource": resource}
     _require_program(command[0])
     check_guard_loads(command)
 
-    with find_sidecar(policy) as sidecar, open_client(sidecar.url, sidecar.token) as client:
+    with find_sidecar(policy) as sidecar, closing(RunRecord(sidecar, scopes, resource)) as record:
         boot, service = boot_folder(), resource["service.name"]
-        own["limits"] = _open_run(client, context, own)
+        own["limits"] = record.begin(limits)
         environment = agent_environment(url=sidecar.url, scopes=scopes, service=service, boot=boot)
         sidecar.warm()
         with signals_held():
@@ -66,7 +65,7 @@ def run(
             except OSError as error:
                 say(f"cannot run {command[0]}: {error.strerror}")
                 exit_code = _CANNOT_EXECUTE
-            _close_run(client, context, succeeded=exit_code == 0)
+            record.end(succeeded=exit_code == 0)
     raise typer.Exit(exit_code)
 
 
@@ -86,31 +85,3 @@ def _require_program(program: str) -> None:
     hint = f". Try: python {program}" if exists and program.endswith(".py") else ""
     say(f"cannot run {program}: {'not an executable' if exists else 'command not found'}{hint}")
     raise typer.Exit(_CANNOT_EXECUTE if exists else _NOT_FOUND)
-
-
-def _open_run(client: httpx2.Client, context: dict[str, Any], own: ScopeSpec) -> dict[str, int]:
-    """Gives the run's limits as stored: the lowest that it was ever opened with."""
-    decision = call(client, "/v1/open", {"context": context})
-    if decision["decision"] != "granted":
-        raise OutlayError(decision.get("refusal", decision)["message"])
-    stored: dict[str, int] = decision.get("limits", {})
-    summary.report_kept_limits(own["id"], own["limits"], stored)
-    if not call(client, "/v1/remaining", {"context": context})["remaining"]:
-        has_budgets = call(client, "/v1/hello", {})["has_budgets"]
-        summary.report_no_budget(has_budgets, context["resource"]["service.name"])
-    return stored
-
-
-def _close_run(client: httpx2.Client, context: dict[str, Any], succeeded: bool) -> None:
-    """Whatever goes wrong here, the exit code stays the program's."""
-    try:
-        record = call(
-            client, "/v1/close", {"context": context, "status": "ok" if succeeded else "failed"}
-        )
-    except OutlayError as error:
-        say(f"no spend summary: {error}")
-        return
-    if record:
-        summary.report_spend(record)
-    else:
-        say("no spend summary: the store no longer has this run")

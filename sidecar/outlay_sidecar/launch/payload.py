@@ -2,7 +2,9 @@
 
 boot/  only a sitecustomize, so that it can go first on PYTHONPATH and hide nothing
 lib/   the guard and what it imports, which the sitecustomize puts last on sys.path
-otel/  the OpenTelemetry API, put there too only if the program has none
+
+It holds no package metadata, which would make pip think that something is installed, and no
+OpenTelemetry, which the guard uses only where the program has it.
 """
 
 import hashlib
@@ -13,17 +15,13 @@ import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import suppress
-from importlib.metadata import distribution
 from pathlib import Path
 
 from outlay.errors import ConfigError
 from outlay_sidecar.embedded.paths import private_folder
 
-_LIBRARIES = ("outlay", "wrapt", "wsproto", "h11", "typing_extensions")
+_LIBRARIES = ("outlay", "wrapt", "wsproto", "h11")
 _UNUSED_SECONDS = 90 * 24 * 3600
-
-# The API looks up its own entry points. Under its real name, pip would think it was installed.
-_API_METADATA = "otel/outlay_payload-0.dist-info"
 
 
 def write_payload(target: Path) -> None:
@@ -33,13 +31,7 @@ def write_payload(target: Path) -> None:
         # The bytecode stays valid, since copies keep their times.
         if name.endswith(".py") and (bytecode := Path(_bytecode_of(source))).exists():
             _copy(bytecode, Path(_bytecode_of(target / name)))
-    api = distribution("opentelemetry-api")
-    (target / _API_METADATA).mkdir(exist_ok=True)
-    (target / _API_METADATA / "METADATA").write_text("Name: outlay-payload\nVersion: 0\n")
-    (target / _API_METADATA / "entry_points.txt").write_text(
-        api.read_text("entry_points.txt") or ""
-    )
-    for part in ("boot", "lib", "otel"):
+    for part in ("boot", "lib"):
         for path in (target / part, *(target / part).rglob("*")):
             path.chmod(0o755 if path.is_dir() else 0o644)
 
@@ -65,25 +57,18 @@ def boot_folder() -> Path:
 
 def _files() -> Iterator[tuple[str, Path]]:
     """Each file's name in the payload, and where it is installed."""
-    yield "boot/sitecustomize.py", _origin("outlay").parent / "startup/boot/sitecustomize.py"
+    yield "boot/sitecustomize.py", _folder_of("outlay") / "startup/boot/sitecustomize.py"
     for library in _LIBRARIES:
-        origin = _origin(library)
-        if origin.name != "__init__.py":
-            yield f"lib/{origin.name}", origin
-            continue
-        for source in sorted(origin.parent.rglob("*.py")):
-            yield f"lib/{library}/{source.relative_to(origin.parent)}", source
-    # The folder is shared with the SDK and the exporters, so go by the API's own list.
-    for file in distribution("opentelemetry-api").files or ():
-        if file.suffix == ".py":
-            yield f"otel/{file}", Path(file.locate())
+        package = _folder_of(library)
+        for source in sorted(package.rglob("*.py")):
+            yield f"lib/{library}/{source.relative_to(package)}", source
 
 
-def _origin(module: str) -> Path:
-    spec = importlib.util.find_spec(module)
+def _folder_of(package: str) -> Path:
+    spec = importlib.util.find_spec(package)
     if spec is None or spec.origin is None:
-        raise ConfigError(f"{module} is missing from Outlay's environment: install Outlay again")
-    return Path(spec.origin)
+        raise ConfigError(f"{package} is missing from Outlay's environment: install Outlay again")
+    return Path(spec.origin).parent
 
 
 def _bytecode_of(source: Path) -> str:

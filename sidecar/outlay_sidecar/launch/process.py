@@ -8,7 +8,7 @@ import os
 import signal
 import sys
 import threading
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 
 from outlay_sidecar.embedded.threads import start_thread
@@ -31,10 +31,10 @@ def signals_held() -> Iterator[None]:
         signal.pthread_sigmask(signal.SIG_SETMASK, before)
 
 
-def run_to_end(command: Sequence[str], environment: Mapping[str, str]) -> int:
+def run_to_end(command: list[str], environment: Mapping[str, str]) -> int:
     """Run a program under `signals_held`, and give its exit code as a shell reports it."""
     if early := signal.sigpending() & _PASSED_ON:
-        return 128 + min(early)
+        return 128 + int(min(early))
     pid = os.posix_spawnp(
         command[0], command, environment, setsigmask=(), setsigdef=_IGNORED_BY_PYTHON
     )

@@ -8,7 +8,6 @@ import sys
 
 BOOT = os.path.dirname(os.path.abspath(__file__))
 LIBRARIES = os.path.join(os.path.dirname(BOOT), "lib")
-OPENTELEMETRY = os.path.join(os.path.dirname(BOOT), "otel")
 
 
 def refuse(reason):
@@ -21,13 +20,8 @@ def refuse(reason):
 
 def put_payload_last():
     # type: () -> None
-    sys.path[:] = [
-        p for p in sys.path if os.path.abspath(p) not in (BOOT, LIBRARIES, OPENTELEMETRY)
-    ]
-    # Python merges every `opentelemetry` folder on the path, so ours must not join the program's.
-    if not any(os.path.isdir(os.path.join(p, "opentelemetry", "trace")) for p in sys.path):
-        sys.path.append(OPENTELEMETRY)
-    sys.path.append(LIBRARIES)
+    others = [path for path in sys.path if os.path.abspath(path) not in (BOOT, LIBRARIES)]
+    sys.path[:] = others + [LIBRARIES]
 
 
 def start_guard():
