@@ -25,7 +25,8 @@ class Sidecar(NamedTuple):
 
 
 @contextmanager
-def find_sidecar(policy: Path | None = None) -> Iterator[Sidecar]:
+def find_sidecar(policy: Path | None, for_agents: bool = False) -> Iterator[Sidecar]:
+    """A sidecar that serves no agents exports no metrics, and so never waits for a collector."""
     if url := variable("OUTLAY_URL"):
         if policy:
             raise ConfigError(
@@ -40,7 +41,7 @@ def find_sidecar(policy: Path | None = None) -> Iterator[Sidecar]:
     from outlay_sidecar.policy import PolicySource
 
     source = PolicySource(policy_path(policy))
-    with embedded_sidecar(source, variable("OUTLAY_REDIS_URL")) as embedded:
+    with embedded_sidecar(source, variable("OUTLAY_REDIS_URL"), for_agents) as embedded:
         yield Sidecar(embedded.url, None, embedded.admin_token, embedded.warm)
 
 

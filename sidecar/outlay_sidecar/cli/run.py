@@ -54,7 +54,10 @@ def run(
     _require_program(command[0])
     check_guard_loads(command)
 
-    with find_sidecar(policy) as sidecar, closing(RunRecord(sidecar, scopes, resource)) as record:
+    with (
+        find_sidecar(policy, for_agents=True) as sidecar,
+        closing(RunRecord(sidecar, scopes, resource)) as record,
+    ):
         boot, service = boot_folder(), resource["service.name"]
         own["limits"] = record.begin(limits)
         environment = agent_environment(url=sidecar.url, scopes=scopes, service=service, boot=boot)

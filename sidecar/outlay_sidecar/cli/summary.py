@@ -21,7 +21,7 @@ def report_kept_limits(run_id: str, asked: dict[str, int], stored: dict[str, int
     kept = {name: cap for name, cap in stored.items() if cap < asked.get(name, cap)}
     if kept:
         say(
-            f"run {run_id} exists and keeps its lower limit: {amounts.limits(kept)}",
+            f"run {run_id} keeps its lower limit: {amounts.limits(kept)}, plus any grants",
             f"To raise it, use: outlay grant {shlex.quote(run_id)}",
         )
 

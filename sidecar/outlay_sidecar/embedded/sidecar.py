@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from contextlib import contextmanager, nullcontext
 from importlib import import_module
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import uvloop
 
@@ -15,6 +15,9 @@ from outlay_sidecar.embedded.paths import socket_folder
 from outlay_sidecar.embedded.store import embedded_store
 from outlay_sidecar.embedded.threads import start_thread
 from outlay_sidecar.policy import PolicySource
+
+if TYPE_CHECKING:
+    from outlay_sidecar.server import Options
 
 Warm = Callable[[], object]
 
@@ -26,7 +29,9 @@ class Embedded(NamedTuple):
 
 
 @contextmanager
-def embedded_sidecar(policy: PolicySource, redis_url: str | None = None) -> Iterator[Embedded]:
+def embedded_sidecar(
+    policy: PolicySource, redis_url: str, ledger_metrics: bool
+) -> Iterator[Embedded]:
     """Serve for the length of the block, on `redis_url` or else on the embedded store."""
     own_store = embedded_store(meanwhile=lambda: import_module("outlay_sidecar.server"))
     with (
@@ -34,21 +39,21 @@ def embedded_sidecar(policy: PolicySource, redis_url: str | None = None) -> Iter
         socket_folder() as folder,
         socket.socket(socket.AF_UNIX) as listener,
     ):
+        from outlay_sidecar.server import Options
+
         path = folder / "sidecar.sock"
         listener.bind(str(path))
         # Agents reach the same socket. The token is what keeps them from raising their caps.
         admin_token = secrets.token_urlsafe()
-        with _serving(listener, store_url, policy, admin_token) as warm:
+        options = Options(store_url, policy, None, admin_token, ledger_metrics)
+        with _serving(options, listener) as warm:
             yield Embedded(f"unix://{path}", admin_token, warm)
 
 
 @contextmanager
-def _serving(
-    listener: socket.socket, store_url: str, policy: PolicySource, admin_token: str
-) -> Iterator[Warm]:
-    from outlay_sidecar.server import Options, running
+def _serving(options: "Options", listener: socket.socket) -> Iterator[Warm]:
+    from outlay_sidecar.server import running
 
-    options = Options(store_url, policy, admin_token=admin_token, ledger_metrics=False)
     started: Future[Warm] = Future()
     stop: Future[None] = Future()
 

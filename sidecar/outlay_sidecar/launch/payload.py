@@ -12,16 +12,13 @@ import importlib.util
 import os
 import shutil
 import tempfile
-import time
 from collections.abc import Iterator
-from contextlib import suppress
 from pathlib import Path
 
 from outlay.errors import ConfigError
 from outlay_sidecar.embedded.paths import private_folder
 
 _LIBRARIES = ("outlay", "wrapt", "wsproto", "h11")
-_UNUSED_SECONDS = 90 * 24 * 3600
 
 
 def write_payload(target: Path) -> None:
@@ -37,21 +34,22 @@ def write_payload(target: Path) -> None:
 
 
 def boot_folder() -> Path:
-    """The boot folder of a payload that is kept in OUTLAY_HOME and matches this installation."""
+    """The boot folder of a payload that is kept in OUTLAY_HOME and matches this installation.
+
+    Older ones stay: a program that still runs on one would start its children unguarded.
+    """
     stamps = [(name, (stat := source.stat()).st_mtime, stat.st_size) for name, source in _files()]
     payloads = private_folder("guard")
     if os.pathsep in str(payloads):
         raise ConfigError(f"PYTHONPATH cannot hold {payloads}: set an OUTLAY_HOME with no colon")
     payload = payloads / hashlib.sha256(repr(stamps).encode()).hexdigest()[:16]
     if not payload.exists():
-        _remove_unused(payloads)
         draft = Path(tempfile.mkdtemp(dir=payloads))
         write_payload(draft)
         try:
             draft.rename(payload)
         except OSError:  # another process was quicker
             shutil.rmtree(draft)
-    os.utime(payload)
     return payload / "boot"
 
 
@@ -78,10 +76,3 @@ def _bytecode_of(source: Path) -> str:
 def _copy(source: Path, copy: Path) -> None:
     copy.parent.mkdir(parents=True, exist_ok=True)
     shutil.copy2(source, copy)
-
-
-def _remove_unused(payloads: Path) -> None:
-    for payload in payloads.iterdir():
-        with suppress(FileNotFoundError):
-            if time.time() - payload.stat().st_mtime > _UNUSED_SECONDS:
-                shutil.rmtree(payload)
