@@ -36,7 +36,12 @@ def deployment(name, template):
 
 @pytest.mark.parametrize("mode", ["sidecar", "central"])
 def test_one_annotation_stops_an_agent(cluster, release, namespace, node, provider, mode):
-    cluster.create(namespace, "deployments", deployment("support", runaway_pod(provider, mode)))
+    existing = deployment("support", runaway_pod(provider, None))
+    existing["spec"]["replicas"] = 0
+    cluster.create(namespace, "deployments", existing)
+    opt_in = {"metadata": {"annotations": agent_pod(mode)["metadata"]["annotations"]}}
+    patch = json.dumps({"spec": {"replicas": 1, "template": opt_in}})
+    cluster.run("kubectl", "-n", namespace, "patch", "deployment", "support", "-p", patch)
     pod = node.start(*cluster.pods(namespace, "app=support"))
 
     assert_stopped(pod, provider)
@@ -64,7 +69,7 @@ def test_the_sidecar_shows_the_network_only_its_probes(cluster, release, namespa
     assert httpx2.post(f"{outside}/v1/reserve", json={}).status_code == 404
     assert httpx2.get(f"{api}/v1/runs").status_code == 401
 
-    ledger_gauge = "outlay_budget_utilization"
+    ledger_gauge = "outlay_standing_spent"
     eventually(lambda: ledger_gauge in release.read("/metrics").text, 60)
     metrics = httpx2.get(f"{outside}/metrics").text
     assert "outlay_" in metrics
@@ -80,12 +85,12 @@ def test_a_jobs_retries_are_one_run(cluster, release, namespace, node, provider)
     cronjob = {"schedule": "@daily", "jobTemplate": workload("report", template)}
     cluster.create(namespace, "cronjobs", {"metadata": {"name": "nightly"}, "spec": cronjob})
     cluster.run("kubectl", "-n", namespace, "create", "job", "tonight", "--from=cronjob/nightly")
-    # Two at a time, since the controller waits ten seconds before it replaces a failed pod.
-    cluster.call("PATCH", namespace, "jobs/tonight", {"spec": {"parallelism": 2}})
-    eventually(lambda: len(cluster.pods(namespace, "app=report")) == 2)
-    first, second = map(node.start, cluster.pods(namespace, "app=report"))
-
+    first = node.start(*cluster.pods(namespace, "app=report"))
     assert_stopped(first, provider)
+
+    cluster.call("PATCH", namespace, f"pods/{first.name}/status", {"status": {"phase": "Failed"}})
+    pending = {"fieldSelector": "status.phase=Pending"}
+    second = node.start(*eventually(lambda: cluster.get(namespace, "pods", **pending)["items"], 90))
     assert_stopped(second, provider)
     run = release.read(f"/v1/runs/{second.env('agent')['OUTLAY_RUN_ID']}").json()
     assert run["spent"]["model_requests"] == 3
@@ -244,13 +249,16 @@ def test_the_manual_patch_in_the_docs(cluster, release, namespace, node, provide
     patch = re.search(r"```yaml\n(.*?)```", manual, re.DOTALL)[1]
     patch = patch.replace("registry.example.com/", "")
     patch = patch.replace(":7878", f":{release.values['central']['port']}")
-    token = {"token": release.secret("tokens")["token"]}
-    cluster.create(namespace, "secrets", {"metadata": {"name": "outlay"}, "stringData": token})
     manifest = deployment("support", runaway_pod(provider, None))
     manifest["spec"]["replicas"] = 0
     cluster.create(namespace, "deployments", manifest)
-    kubectl = ("kubectl", "-n", namespace)
-    cluster.run(*kubectl, "patch", "deployment", "support", "-p", patch)
-    cluster.run(*kubectl, "scale", "deployment", "support", "--replicas=1")
+    for command, stdin in {
+        "create secret generic outlay --from-file=token=/dev/stdin": release.secret("tokens")[
+            "token"
+        ],
+        "patch deployment support --patch-file /dev/stdin": patch,
+        "scale deployment support --replicas=1": None,
+    }.items():
+        cluster.run("kubectl", "-n", namespace, *command.split(), stdin=stdin)
 
     assert_stopped(node.start(*cluster.pods(namespace, "app=support")), provider)

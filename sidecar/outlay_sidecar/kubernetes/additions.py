@@ -44,7 +44,7 @@ class Additions:
         return volumes
 
     def _setup(self) -> Json:
-        setup = self._container(layout.SETUP_CONTAINER) | {
+        setup: Json = self._container(layout.SETUP_CONTAINER) | {
             "command": ["outlay", "pod-setup", str(layout.PAYLOAD)],
             "volumeMounts": [_PAYLOAD_MOUNT],
         }
@@ -73,7 +73,7 @@ class Additions:
     def _sidecar(self) -> Json:
         config, metrics_port = self.config, self.wishes.metrics_port
         identity = agents.spell_attributes({"k8s.namespace.name": self.namespace})
-        env = [
+        env: list[Json] = [
             agents.POD_NAME,
             {"name": "OTEL_RESOURCE_ATTRIBUTES", "value": identity},
             *self._enrolment_env(),

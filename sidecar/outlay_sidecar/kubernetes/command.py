@@ -1,5 +1,6 @@
 """The commands that run in a cluster. Each imports what it needs when it is called."""
 
+import logging
 from pathlib import Path
 from typing import Annotated
 
@@ -33,6 +34,7 @@ def webhook(
     from outlay_sidecar.kubernetes.registrar import Handouts
     from outlay_sidecar.kubernetes.webhook import serve
 
+    _start_logging()
     cluster = Cluster(api_host, api_port, service_account)
     handouts = Handouts(token, redis, redis_tls, policy)
     uvloop.run(serve(load_config(config), cluster, Certificate(tls), handouts, port))
@@ -74,5 +76,11 @@ def pod_sidecar(
     from outlay_sidecar.kubernetes.enrolment import Enroller
     from outlay_sidecar.kubernetes.pod_sidecar import PodSidecar
 
+    _start_logging()
     sidecar = PodSidecar(Enroller(webhook_url, webhook_ca, identity_file), state, refresh_seconds)
     uvloop.run(sidecar.serve(port, (metrics_host, metrics_port)))
+
+
+def _start_logging() -> None:
+    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
+    logging.getLogger("outlay").setLevel(logging.INFO)
