@@ -1,0 +1,1 @@
+"""Measures Outlay beside its peers. `scripts/benchmark` runs it."""
