@@ -22,6 +22,7 @@ _USED = f"{_SPENT} / ({_CAP} > 0)"
 _START = once("outlay_standing_start_timestamp_seconds", "budget")
 _RESET = once("outlay_standing_reset_timestamp_seconds", "budget")
 _ELAPSED = f"(time() - {_START}) / ({_RESET} - {_START})"
+_EXPECTED = f"{_USED} / on (ledger, budget) group_left () ({_ELAPSED})"
 
 
 def dashboard() -> Dashboard:
@@ -98,7 +99,7 @@ def dashboard() -> Dashboard:
             "Standing budgets: expected at the reset",
             "Use so far, carried on at the same pace to the end of the window. Above 100%, cut "
             "the use or raise the cap before it runs out. Early in a window this is noisy.",
-            {_NAME: f"sort_desc(topk(10, {_USED} / on (ledger, budget) group_left ({_ELAPSED})))"},
+            {_NAME: f"sort_desc(topk(10, {_EXPECTED}))"},
         ),
         rows(
             "Standing budgets: amounts",

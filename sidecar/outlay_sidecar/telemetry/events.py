@@ -1,6 +1,7 @@
 """What happened, as log events and spans. Ids go here, never on metrics."""
 
 import json
+import re
 import time
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -10,6 +11,7 @@ from outlay_sidecar.views import ScopeView
 
 Attributes = dict[str, str | int | bool]
 
+_TRACE_ID = re.compile(r"[0-9a-f]{2}-([0-9a-f]{32})-")
 _EVENT_OF_OUTCOME = {
     "exhausted": "outlay.budget.exhausted",
     "cut": "outlay.budget.exhausted",
@@ -42,7 +44,8 @@ class Event:
 
     def __str__(self) -> str:
         """One line of ASCII, whatever users' text is in it."""
-        trace = {"trace_id": self.traceparent[3:35]} if self.traceparent else {}
+        found = _TRACE_ID.match(self.traceparent or "")
+        trace = {"trace_id": found[1]} if found else {}
         return f"{self.name} {json.dumps({'message': self.body, **self.attributes, **trace})}"
 
 

@@ -53,6 +53,7 @@ class OtlpExport:
         self._loop = asyncio.get_running_loop()
         self._events: SimpleQueue[Event | None] = SimpleQueue()
         self._loaded = threading.Event()
+        self._closed = False
         self._thread: threading.Thread | None = None
 
     def start(self) -> None:
@@ -70,6 +71,7 @@ class OtlpExport:
         self._events.put(None)
         await asyncio.to_thread(self._loaded.wait, _LOAD_S)
         await asyncio.to_thread(self._thread.join, FLUSH_S)
+        self._closed = True
         if self._thread.is_alive():
             log.warning("The last telemetry was dropped: no collector took it in %g s.", FLUSH_S)
 
@@ -91,7 +93,7 @@ class OtlpExport:
             thread.join()
 
     def _read_from_thread(self, timeout_s: float) -> Readings:
-        if self._loop.is_closed():
+        if self._closed:
             return Readings(list)
         return asyncio.run_coroutine_threadsafe(self._read(), self._loop).result(timeout_s)
 

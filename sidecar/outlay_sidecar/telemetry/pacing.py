@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Callable, Coroutine, Iterable
-from time import monotonic
+from time import monotonic, thread_time
 from typing import Any, Generic, TypeVar
 
 T = TypeVar("T")
@@ -23,7 +23,7 @@ async def unhurried(items: Iterable[T]) -> AsyncIterator[T]:
 
 
 class Paced(Generic[T]):
-    """Work that callers share, and whose result is reused for a while if it was slow to get."""
+    """Work that callers share, and whose result is reused for a while if it was costly."""
 
     def __init__(self, work: Callable[[], Coroutine[Any, Any, T]]) -> None:
         self._work = work
@@ -42,8 +42,8 @@ class Paced(Generic[T]):
             self._task.cancel()
 
     async def _timed(self) -> T:
-        started = monotonic()
+        started = thread_time()
         result = await self._work()
-        if (took := monotonic() - started) > _QUICK_S:
+        if (took := thread_time() - started) > _QUICK_S:
             self._rests_until = monotonic() + _REST_FACTOR * took
         return result
