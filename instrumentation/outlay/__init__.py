@@ -21,12 +21,27 @@ if TYPE_CHECKING:
     from outlay.errors import OutlayError as OutlayError
     from outlay.errors import SidecarUnavailable as SidecarUnavailable
     from outlay.instrumentor import OutlayInstrumentor as OutlayInstrumentor
+    from outlay.tools.approval import REQUEST_BUDGET_TOOL as REQUEST_BUDGET_TOOL
+    from outlay.tools.approval import arequest_budget as arequest_budget
+    from outlay.tools.approval import request_budget as request_budget
+    from outlay.tools.count import abudget_block as abudget_block
+    from outlay.tools.count import budget_block as budget_block
+    from outlay.tools.functions import dispatcher as dispatcher
+    from outlay.tools.functions import tool as tool
+    from outlay.tools.operations import mark_duplicate as mark_duplicate
+    from outlay.tools.operations import operation_key as operation_key
+    from outlay.tools.wording import ToolRefusal as ToolRefusal
 
 _PUBLIC = {
     "blocks": "Outcome aremaining aturn remaining run subagent thread turn",
     "errors": "BudgetBusy BudgetExhausted BudgetUnenforceable ConfigError OutlayError "
     "SidecarUnavailable",
     "instrumentor": "OutlayInstrumentor",
+    "tools.approval": "REQUEST_BUDGET_TOOL arequest_budget request_budget",
+    "tools.count": "abudget_block budget_block",
+    "tools.functions": "dispatcher tool",
+    "tools.operations": "mark_duplicate operation_key",
+    "tools.wording": "ToolRefusal",
 }
 _MODULE_OF = {name: module for module, names in _PUBLIC.items() for name in names.split()}
 __all__ = sorted(_MODULE_OF)

@@ -7,7 +7,8 @@ from collections.abc import Mapping
 from enum import Enum
 from typing import Any
 
-from outlay.tools.effects import Tool
+from outlay.protocol import Rules
+from outlay.tools.effects import Tool, effect_in_policy
 
 KEY_PARAMETER = "idempotency_key"
 
@@ -67,8 +68,13 @@ def _content(value: Any) -> object:
     return [kind.__qualname__, public]
 
 
-def has_key(schema: Mapping[str, Any] | None) -> bool:
-    return KEY_PARAMETER in (schema or {}).get("properties", ())
+def is_opted_in(name: str, rules: Rules) -> bool:
+    """Whether Outlay may take an undecorated tool's `idempotency_key` over from the model."""
+    return effect_in_policy(name, rules) in ("write", "destructive")
+
+
+def supplies_key(name: str, schema: Mapping[str, Any] | None, rules: Rules) -> bool:
+    return KEY_PARAMETER in (schema or {}).get("properties", ()) and is_opted_in(name, rules)
 
 
 def without_key(schema: Mapping[str, Any]) -> dict[str, Any]:

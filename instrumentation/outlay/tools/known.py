@@ -6,59 +6,80 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import lru_cache
+from typing import NamedTuple
 
-from outlay import scopes
-from outlay.tools.effects import Tool
-
-# By name, then by the id of the function, tool object or MCP session that stands behind it.
-_declared: dict[str, dict[int, tuple[weakref.ref[object], Tool]]] = {}
-_in_framework: ContextVar[dict[str, Tool] | None] = ContextVar("outlay_framework", default=None)
+from outlay.tools.effects import STRICTEST_FIRST, Tool
 
 
-def declare(tool: Tool, owner: object) -> None:
-    """For as long as `owner` lives, a call by this name will probably pass through it."""
-    name, owner_id, declared = tool.name, id(owner), _declared
+class Registry:
+    """Tools by name, each for as long as its owner lives: a function, tool object or session."""
 
-    def forget(_: object) -> None:
-        owners = declared.get(name, {})
-        if owners.pop(owner_id, None) and not owners:
-            declared.pop(name, None)
+    def __init__(self) -> None:
+        self.by_name: dict[str, dict[int, tuple[weakref.ref[object], Tool]]] = {}
 
-    declared.setdefault(name, {})[owner_id] = (weakref.ref(owner, forget), tool)
+    def add(self, tool: Tool, owner: object) -> None:
+        name, owner_id, by_name = tool.name, id(owner), self.by_name
+
+        def forget(_: object) -> None:
+            owners = by_name.get(name, {})
+            if owners.pop(owner_id, None) and not owners:
+                by_name.pop(name, None)
+
+        by_name.setdefault(name, {})[owner_id] = (weakref.ref(owner, forget), tool)
+
+    def get(self, name: str) -> Tool | None:
+        """The strictest, where several share the name."""
+        entries = list(self.by_name.get(name, {}).values())
+        return min((tool for _, tool in entries), key=_leniency, default=None)
 
 
-def declarations(name: str) -> list[tuple[object, Tool]]:
-    """The owner and the tool of each declaration of a name, oldest first."""
-    return [(owner(), tool) for owner, tool in list(_declared.get(name, {}).values())]
+def _leniency(tool: Tool) -> int:
+    return STRICTEST_FIRST.index(tool.effect or "destructive")
+
+
+class _Expected(NamedTuple):
+    """What the framework that is making a model request will do with the reply."""
+
+    certain: dict[str, Tool]  # it dispatches these itself
+    likely: dict[str, Tool]  # the program does, probably through the framework
+
+
+# Decorated functions, dispatchers' tools and MCP servers' tools: any loop may call them.
+declared = Registry()
+
+_NOTHING = _Expected({}, {})
+_expected: ContextVar[_Expected] = ContextVar("outlay_expected_tools", default=_NOTHING)
 
 
 @contextmanager
-def framework_run() -> Iterator[None]:
-    """Encloses one run of a framework that says, before each model call, what it will dispatch."""
-    # Set back rather than reset: the run may be finished in another context.
-    previous = _in_framework.get()
-    _in_framework.set({})
+def expecting(certain: Iterable[Tool] = (), likely: Iterable[Tool] = ()) -> Iterator[None]:
+    """Encloses a framework's model request, or a whole run that goes on to use `will_dispatch`."""
+    # Set back rather than reset: a generator may be finished in another context.
+    previous = _expected.get()
+    _expected.set(_Expected({t.name: t for t in certain}, {t.name: t for t in likely}))
     try:
         yield
     finally:
-        _in_framework.set(previous)
+        _expected.set(previous)
 
 
 def will_dispatch(tools: Iterable[Tool]) -> None:
-    if (dispatched := _in_framework.get()) is not None:
-        dispatched.update((tool.name, tool) for tool in tools)
+    if (expected := _expected.get()) is not _NOTHING:
+        expected.certain.update((tool.name, tool) for tool in tools)
 
 
 def dispatched_by_framework() -> dict[str, Tool]:
-    return _in_framework.get() or {}
+    return _expected.get().certain
 
 
-def find(name: str) -> Tool:
-    """What is known of a tool from its name alone."""
-    if tool := dispatched_by_framework().get(name):
-        return tool
-    found = declarations(name)
-    return found[-1][1] if found else Tool(name)
+def find(name: str) -> Tool | None:
+    """The tool of this name that some adapter or decorator expects to see."""
+    expected = _expected.get()
+    return expected.certain.get(name) or expected.likely.get(name) or declared.get(name)
+
+
+def all_names() -> list[str]:
+    return list(dispatched_by_framework() or declared.by_name)
 
 
 @lru_cache(maxsize=1024)
@@ -66,17 +87,13 @@ def _recent_offers(run_id: str) -> deque[list[str]]:
     return deque(maxlen=16)
 
 
-def remember_offer(names: list[str]) -> None:
-    offers = _recent_offers(scopes.current().run_id)
+def remember_offer(run_id: str, names: list[str]) -> None:
+    offers = _recent_offers(run_id)
     if not offers or offers[0] != names:
         offers.appendleft(names)
 
 
-def latest_offer(including: str | None = None) -> list[str] | None:
-    """The tools of this run's latest model request, or of the latest to offer a given one."""
-    offers = list(_recent_offers(scopes.current().run_id))
+def latest_offer(run_id: str, including: str | None = None) -> list[str] | None:
+    """The tools of the run's latest model request, or of the latest to offer a given one."""
+    offers = list(_recent_offers(run_id))
     return next((names for names in offers if including is None or including in names), None)
-
-
-def all_names() -> list[str]:
-    return list(dispatched_by_framework() or _declared)

@@ -12,7 +12,7 @@ from outlay import scopes, session, settings, spans, startup
 from outlay.errors import BudgetExhausted, ConfigError
 from outlay.protocol import Effect, Rules
 from outlay.tools import charges, gate, keys, known, wording
-from outlay.tools.effects import Tool, classify, effect_in_policy
+from outlay.tools.effects import Tool, classify
 from outlay.tools.wording import ToolRefusal
 from outlay.waiting import Mode
 
@@ -22,7 +22,6 @@ T = TypeVar("T")
 Layer = Literal["framework", "dispatcher", "decorator", "mcp"]
 
 _UNGUARDED_RUN = session.new_id()
-_NO_SPAN = nullcontext(spans.NO_SPAN)
 
 
 @dataclass
@@ -72,6 +71,10 @@ def is_guarded() -> bool:
     return startup.is_active() or bool(settings.variable("OUTLAY_URL"))
 
 
+async def current_rules(mode: Mode) -> Rules:
+    return await session.current().rules(mode)
+
+
 async def perform(
     mode: Mode,
     layer: Layer,
@@ -91,14 +94,14 @@ async def perform(
         )
 
     scope = await scopes.resolve(mode)
-    rules = await session.current().rules(mode)
+    rules = await current_rules(mode)
     operation = Operation(tool, classify(tool, rules), arguments, scope.run_id, [layer])
     gate.hand_over(scope.run_id, tool.name)
     with _span_of(operation, call_id) as operation.span:
         if operation.effect != "read" and (refusal := await _charge(mode, scope, operation, rules)):
             return refusal
         # A model call that the tool makes is not the framework's, whatever tools it offers.
-        with known.framework_run() if known.dispatched_by_framework() else _NO_SPAN:
+        with known.expecting() if known.dispatched_by_framework() else nullcontext():
             return await _execute(operation, layer, execute)
 
 
@@ -114,7 +117,7 @@ async def _charge(
     error = BudgetExhausted(**charge.decision["refusal"])
     operation.span.fail(error)
     log.warning("Outlay refused the tool %r in run %r. %s", tool.name, scope.run_id, error)
-    return wording.refusal(tool, effect, charge.decision, rules)
+    return wording.refusal(tool, effect, charge.decision, rules, scope.run_id)
 
 
 async def _execute(
@@ -142,7 +145,7 @@ async def _execute(
 
 def _span_of(operation: Operation, call_id: str | None) -> AbstractContextManager[spans.Span]:
     if not spans.tracing():
-        return _NO_SPAN
+        return nullcontext(spans.NO_SPAN)
     attributes = {
         "gen_ai.operation.name": "execute_tool",
         "gen_ai.tool.name": operation.tool.name,
@@ -151,11 +154,6 @@ def _span_of(operation: Operation, call_id: str | None) -> AbstractContextManage
         "outlay.tool.effect": operation.effect,
     }
     return spans.current(f"execute_tool {operation.tool.name}", attributes)
-
-
-def supplies_key(name: str, schema: Mapping[str, Any] | None, rules: Rules) -> bool:
-    """Whether Outlay, not the model, fills in an undecorated tool's `idempotency_key`."""
-    return keys.has_key(schema) and effect_in_policy(name, rules) in ("write", "destructive")
 
 
 def _current(caller: str) -> Operation:

@@ -41,11 +41,13 @@ def block(budget: ToolBudget, rules: Rules, offered: list[str] | None) -> str:
     return "\n".join(lines)
 
 
-def refusal(tool: Tool, effect: Effect, decision: Message, rules: Rules) -> ToolRefusal:
+def refusal(
+    tool: Tool, effect: Effect, decision: Message, rules: Rules, run_id: str
+) -> ToolRefusal:
     budget: ToolBudget = decision["tools"]
-    offered = known.latest_offer(including=tool.name)
+    offered = known.latest_offer(run_id, including=tool.name)
     effects = {
-        effect_of(known.find(name), rules) or "destructive"
+        effect_of(known.find(name) or Tool(name), rules) or "destructive"
         for name in offered or known.all_names()
         if name != REQUEST_BUDGET
     }

@@ -48,7 +48,7 @@ def _reported(engine: Engine, answer: Answer) -> Approval:
 
 
 async def request_budget(engine: Engine, message: RequestBudget) -> Approval:
-    """If the run is already waiting, answers with that request instead, so a restart rejoins it."""
+    """A run's pending request, or a verdict that it missed, comes first, so a restart rejoins it."""
     rules, plan = engine.policy.approvals, engine.plan(message.context)
     if rules is None:
         raise Rejected("conflict", "Approvals are off. Add `approvals: true` to the policy.")
@@ -99,10 +99,8 @@ async def decide(engine: Engine, approval_id: str, status: str, verdict: Verdict
     }
     approval = _reported(engine, await _conclude(engine, shard, record, decision))
     if approval.status != status:
-        outcome = approval.status.replace("_", " ")
-        raise Rejected(
-            "conflict", f"Request {approval_id!r} is no longer pending: it was {outcome}."
-        )
+        outcome = "timed out" if approval.status == "timed_out" else f"was {approval.status}"
+        raise Rejected("conflict", f"Request {approval_id!r} is no longer pending: it {outcome}.")
     return approval
 
 

@@ -1,4 +1,5 @@
--- Requests for more tool calls. A run has at most one pending, named in its account.
+-- Requests for more tool calls. A run has at most one pending, named in its account. A verdict
+-- that the agent has not heard is kept there too, for an agent that was down when it came.
 
 local MAX_REQUESTS_PER_RUN = 20
 
@@ -23,6 +24,38 @@ local function raises_for(plan, accounts, measure, amount, ceilings)
     end
   end
   return raises, within
+end
+
+-- Why approving could not help, if so.
+local function futility(plan, accounts, measure)
+  local capped, why
+  each_cap(plan, accounts, measure, function(index, _, shadow, _, cap, spent)
+    if not shadow and plan.targets[index].depth then
+      capped = true
+    elseif not shadow and spent >= cap then
+      why = 'A standing budget has no such calls left, and only its owner can raise it.'
+    end
+  end)
+  return why or not capped and 'This run has no cap on such calls to raise.' or nil
+end
+
+local function tool_calls_of(account)
+  return (account.spent.writes or 0) + (account.spent.destructive or 0)
+end
+
+-- The id of the verdict that the run has not heard, unless it has made tool calls since.
+local function take_unheard(run)
+  local unheard = run.unheard
+  run.unheard = nil
+  return unheard and unheard.tool_calls == tool_calls_of(run) and unheard.id
+end
+
+local function mark_heard(target, id)
+  local run = read_field(target.key, target.field)
+  if run and run.unheard and run.unheard.id == id then
+    run.unheard = nil
+    write_field(target.key, target.field, run)
+  end
 end
 
 local function conclude(key, request, accounts, status, who, note)
@@ -54,10 +87,11 @@ end
 -- ceilings  by measure: approve at once if the caps stay within these
 -- timeout_ms, notify
 --
--- Answers with the `approval`, or with the id of the one that is `pending` instead.
+-- Answers with the `approval`, or with the id of the run's `pending` or unheard one instead.
 function operations.request_approval(op)
   local request = read_record(op.key)
   if request then
+    mark_heard(op.request.plan.targets[op.request.run], request.id)
     return {verdict = 'granted', approval = request, repeated = true}
   end
   request = op.request
@@ -66,8 +100,9 @@ function operations.request_approval(op)
     return failure
   end
   local run = accounts[request.run]
-  if run.approval then
-    return {verdict = 'granted', pending = run.approval}
+  local earlier = run.approval or take_unheard(run)
+  if earlier then
+    return {verdict = 'granted', pending = earlier}
   end
 
   count(run, 'approvals')
@@ -76,7 +111,10 @@ function operations.request_approval(op)
     event = 'approval_requested', why = request.reason, amounts = {[request.measure] = request.amount},
   })
   local _, within = raises_for(request.plan, accounts, request.measure, request.amount, op.ceilings)
-  if within then
+  local futile = futility(request.plan, accounts, request.measure)
+  if futile then
+    conclude(op.key, request, accounts, 'denied', 'policy', futile)
+  elseif within then
     conclude(op.key, request, accounts, 'approved', 'policy')
   elseif run.approvals > MAX_REQUESTS_PER_RUN then
     conclude(op.key, request, accounts, 'denied', 'policy', 'This run has asked too often.')
@@ -109,6 +147,8 @@ function operations.decide_approval(op)
   else
     request.amount = op.amount or request.amount
     conclude(op.key, request, accounts, op.status, op.who, op.note)
+    local run = accounts[request.run]
+    run.unheard = {id = request.id, tool_calls = tool_calls_of(run)}
   end
   return {approval = request}
 end

@@ -1,0 +1,136 @@
+"""A pytest fixture for rehearsing what an agent does when its budget runs out.
+
+Every pytest run loads this plugin, so it imports next to nothing until the fixture is used.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+import subprocess
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Unpack
+
+import pytest
+
+if TYPE_CHECKING:
+    from outlay.limits import Limits
+
+_TIMEOUT_S = 60
+
+
+@dataclass(frozen=True)
+class Rehearsal:
+    """The run that the rest of a test belongs to, with any processes that it starts."""
+
+    run_id: str
+    _port: int
+    _token: str = field(repr=False)
+
+    def record(self) -> dict[str, Any]:
+        """The run so far, as `outlay show --json` gives it."""
+        from contextlib import closing
+        from http.client import HTTPConnection
+
+        from outlay import session
+
+        session.current().flush()
+        with closing(HTTPConnection("127.0.0.1", self._port, timeout=_TIMEOUT_S)) as connection:
+            headers = {"authorization": f"Bearer {self._token}"}
+            connection.request("GET", f"/v1/runs/{self.run_id}", headers=headers)
+            return dict(json.load(connection.getresponse()))
+
+    @property
+    def spent(self) -> dict[str, int]:
+        return dict(self.record()["spent"])
+
+    @property
+    def charged_tools(self) -> list[str]:
+        """The tool of each call that spent budget, in order."""
+        return self._tools_in("tool_call")
+
+    @property
+    def refused_tools(self) -> list[str]:
+        return self._tools_in("refused")
+
+    def _tools_in(self, event: str) -> list[str]:
+        rows = self.record()["audit"]
+        return [row["tool"] for row in rows if row["event"] == event and "tool" in row]
+
+
+@pytest.fixture
+def outlay_rehearsal(
+    tmp_path_factory: pytest.TempPathFactory,
+) -> Iterator[Callable[..., Rehearsal]]:
+    """`outlay_rehearsal(policy=None, approve=False, **limits)` guards the rest of the test.
+
+    Each call starts a new run on a new, empty ledger. `policy` is the path of a policy file.
+    Requests for more budget are denied at once, or approved if `approve` is true.
+    """
+    with ExitStack() as stack:
+
+        def start(
+            policy: str | os.PathLike[str] | None = None,
+            *,
+            approve: bool = False,
+            **limits: Unpack[Limits],
+        ) -> Rehearsal:
+            from outlay.limits import checked_limits
+
+            checked, token = checked_limits(limits), os.urandom(16).hex()
+            text = Path(policy).read_text(encoding="utf-8") if policy else ""
+            orders = {"policy": text, "origin": str(policy), "approve": approve, "token": token}
+            port = stack.enter_context(_sidecar(orders, tmp_path_factory.mktemp("outlay")))
+            return Rehearsal(stack.enter_context(_guarded_run(port, checked)), port, token)
+
+        yield start
+
+
+@contextmanager
+def _sidecar(orders: dict[str, Any], home: Path) -> Iterator[int]:
+    from outlay.errors import ConfigError
+
+    # Nothing of a rehearsal may reach the real ledger or the real telemetry.
+    inherited = {k: v for k, v in os.environ.items() if not k.startswith(("OUTLAY_", "OTEL_"))}
+    with subprocess.Popen(
+        [sys.executable, "-m", "outlay_sidecar.rehearsal"],
+        env=inherited | {"OUTLAY_HOME": str(home)},
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        text=True,
+    ) as process:
+        assert process.stdin and process.stdout
+        print(json.dumps(orders), file=process.stdin, flush=True)
+        started = json.loads(process.stdout.readline() or "{}")
+        if "port" not in started:
+            raise ConfigError(started.get("error", "The sidecar did not start: see its stderr."))
+        yield started["port"]
+
+
+@contextmanager
+def _guarded_run(port: int, limits: dict[str, int]) -> Iterator[str]:
+    from outlay import scopes, session, startup
+    from outlay.waiting import BLOCKING, run_blocking
+
+    run_id, was_active = f"rehearsal-{session.new_id()}", startup.is_active()
+    run = {"kind": "run", "id": run_id, "process": True, "limits": limits}
+    scopes.reset()
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("OUTLAY_URL", f"http://127.0.0.1:{port}")
+        patch.setenv("OUTLAY_RUN_ID", run_id)
+        patch.setenv("OUTLAY_SCOPE", json.dumps([run]))
+        for name in ("OUTLAY_TOKEN", "OUTLAY_FAIL_OPEN"):
+            patch.delenv(name, raising=False)
+        try:
+            # So that the run has a record even if the agent does nothing.
+            run_blocking(session.current().ask(BLOCKING, {"op": "remaining"}, scopes.current()))
+            startup.activate()
+            yield run_id
+        finally:
+            scopes.reset()
+            if not was_active:
+                startup.deactivate()

@@ -1,0 +1,143 @@
+"""The `request_budget` tool, which asks for more tool calls and waits for the verdict."""
+
+import json
+import logging
+from contextlib import suppress
+from datetime import datetime
+from time import monotonic
+from typing import Any, Literal
+
+from outlay import scopes, session, spans
+from outlay.errors import SidecarUnavailable
+from outlay.protocol import MAX_REASON_LENGTH, Message
+from outlay.scopes import Scope
+from outlay.tools.count import read_budget
+from outlay.tools.effects import REQUEST_BUDGET
+from outlay.waiting import ASYNC, BLOCKING, Mode, run_blocking
+
+log = logging.getLogger("outlay")
+
+MAX_AMOUNT = 1_000_000
+_FIRST_PAUSE_S, _LONGEST_PAUSE_S = 0.05, 1.0
+
+REQUEST_BUDGET_TOOL: dict[str, Any] = {
+    "name": REQUEST_BUDGET,
+    "description": (
+        "Ask for more write or destructive tool calls, when the task cannot be finished with "
+        "those that remain. It spends nothing, and waits until the request is approved or denied."
+    ),
+    "parameters": {
+        "type": "object",
+        "properties": {
+            "reason": {"type": "string", "description": "What the calls are for, in brief."},
+            "amount": {"type": "integer", "description": "How many more calls are needed."},
+            "effect": {"type": "string", "enum": ["write", "destructive"]},
+        },
+        "required": ["reason", "amount", "effect"],
+        "additionalProperties": False,
+    },
+}
+
+_HINTS = {
+    "approved": "Go on, within the new budget.",
+    "denied": "Do not ask again. Finish, and say what is left undone.",
+    "timed_out": "Nobody answered, which counts as a denial. Finish, and say what is left undone.",
+}
+
+
+def request_budget(
+    reason: str, amount: int = 1, effect: Literal["write", "destructive"] = "write"
+) -> str:
+    """Ask for more write or destructive tool calls, and wait until that is approved or denied."""
+    return run_blocking(ask(BLOCKING, {"reason": reason, "amount": amount, "effect": effect}))
+
+
+async def arequest_budget(
+    reason: str, amount: int = 1, effect: Literal["write", "destructive"] = "write"
+) -> str:
+    """Ask for more write or destructive tool calls, and wait until that is approved or denied."""
+    return await ask(ASYNC, {"reason": reason, "amount": amount, "effect": effect})
+
+
+# The SDKs' tool runners name a tool after its function.
+arequest_budget.__name__ = REQUEST_BUDGET
+
+
+async def ask(mode: Mode, arguments: dict[str, Any]) -> str:
+    """The tool's result, as JSON. The arguments are the model's, and so may be anything."""
+    reason, amount = arguments.get("reason"), arguments.get("amount", 1)
+    effect = arguments.get("effect", "write")
+    if problem := _problem_with(reason, amount, effect):
+        return json.dumps({"error": "InvalidArguments", "hint": problem})
+    scope = await scopes.resolve(mode)
+    if not (await session.current().rules(mode))["approvals"]:
+        return json.dumps(
+            {"status": "denied", "note": "Approvals are off.", "hint": _HINTS["denied"]}
+        )
+
+    message = {
+        "op": "request_budget",
+        "id": session.new_id(),
+        "effect": effect,
+        "amount": amount,
+        "reason": str(reason)[:MAX_REASON_LENGTH],
+    }
+    attributes = {
+        "outlay.run.id": scope.run_id,
+        "outlay.tool.effect": effect,
+        "outlay.approval.amount": amount,
+    }
+    with spans.current("outlay.approval", attributes) as span:
+        approval = await _verdict(mode, scope, message)
+        # A run has one request at a time, and the one that this joined was for something else.
+        while approval["effect"] != effect:
+            approval = await _verdict(mode, scope, message)
+        span.set(
+            {"outlay.approval.id": approval["id"], "outlay.approval.status": approval["status"]}
+        )
+    return json.dumps(await _result(mode, scope, approval))
+
+
+def _problem_with(reason: object, amount: object, effect: object) -> str | None:
+    if not isinstance(reason, str) or not reason.strip():
+        return "Give a reason."
+    if type(amount) is not int or not 1 <= amount <= MAX_AMOUNT:
+        return f"The amount must be a whole number from 1 to {MAX_AMOUNT}."
+    if effect not in ("write", "destructive"):
+        return "The effect must be write or destructive."
+    return None
+
+
+async def _verdict(mode: Mode, scope: Scope, message: Message) -> Message:
+    """Once the request is filed, the sidecar may be away for as long as it can stay pending."""
+    sidecar = session.current()
+    approval = await sidecar.ask(mode, message, scope)
+    if approval["status"] != "pending":
+        return approval
+    log.warning(
+        "Run %r is waiting for more budget. Answer with `outlay approve %s` or `outlay deny %s`.",
+        *(scope.run_id, approval["id"], approval["id"]),
+    )
+    requested, expires = map(
+        datetime.fromisoformat, (approval["requested_at"], approval["expires_at"])
+    )
+    deadline, pause_s = monotonic() + (expires - requested).total_seconds(), _FIRST_PAUSE_S
+    while approval["status"] == "pending":
+        await mode.sleep(pause_s)
+        pause_s = min(pause_s * 1.5, _LONGEST_PAUSE_S)
+        try:
+            approval = await sidecar.ask(mode, message | {"id": approval["id"]}, scope)
+        except SidecarUnavailable:
+            if monotonic() > deadline:
+                return approval | {"status": "timed_out"}
+    return approval
+
+
+async def _result(mode: Mode, scope: Scope, approval: Message) -> dict[str, Any]:
+    result = {"status": approval["status"], "effect": approval["effect"]}
+    with suppress(SidecarUnavailable):
+        if count := (await read_budget(mode, scope)).get(approval["effect"]):
+            result["budget"] = count
+    if approval["note"]:
+        result["note"] = approval["note"]
+    return result | {"hint": _HINTS[approval["status"]]}

@@ -1,0 +1,54 @@
+"""The sidecar behind `outlay.testing`. It tells no webhook, and answers requests for budget itself.
+
+It reads its orders as one line of JSON, prints its port, and serves until its input is closed.
+"""
+
+import asyncio
+import json
+import socket
+import sys
+from contextlib import suppress
+from dataclasses import replace
+
+import uvloop
+
+from outlay.errors import ConfigError
+from outlay_sidecar.embedded.store import embedded_store
+from outlay_sidecar.policy import PolicySource, parse_policy
+from outlay_sidecar.policy.model import Policy
+from outlay_sidecar.server import Options, running
+from outlay_sidecar.service import approvals
+from outlay_sidecar.service.problems import Rejected
+from outlay_sidecar.views import Verdict
+
+_POLL_S = 0.05
+
+
+async def _serve(options: Options, status: str) -> None:
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        port = listener.getsockname()[1]
+        async with running(options, listener) as engine:
+            print(json.dumps({"port": port}), flush=True)
+            closed = asyncio.create_task(asyncio.to_thread(sys.stdin.read))
+            while not closed.done():
+                for request in await approvals.pending(engine.store):
+                    with suppress(Rejected):  # it timed out first
+                        await approvals.decide(engine, request.id, status, Verdict(who="rehearsal"))
+                await asyncio.wait([closed], timeout=_POLL_S)
+
+
+def main() -> None:
+    orders = json.loads(sys.stdin.readline())
+    try:
+        policy = parse_policy(orders["policy"], orders["origin"]) if orders["policy"] else Policy()
+        if policy.approvals:
+            policy = replace(policy, approvals=replace(policy.approvals, webhook=None))
+        with embedded_store() as store_url:
+            options = Options(store_url, PolicySource.of(policy), None, orders["token"], False)
+            uvloop.run(_serve(options, "approved" if orders["approve"] else "denied"))
+    except ConfigError as error:
+        print(json.dumps({"error": str(error)}), flush=True)
+
+
+if __name__ == "__main__":
+    main()

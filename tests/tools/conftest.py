@@ -1,0 +1,9 @@
+import pytest
+
+from outlay.tools import known
+
+
+@pytest.fixture(autouse=True)
+def _no_tools_of_other_tests(monkeypatch):
+    """Tests share tool names, and a declaration lasts until its function is collected."""
+    monkeypatch.setattr(known, "declared", known.Registry())
