@@ -134,6 +134,8 @@ class Format(ABC):
         }
         try:
             demand["model"] = label(self.model(request))
+            if request.size > len("{}") and not (request.body or request.files):
+                raise ValueError("not JSON")
             self._bound(request, demand)
         except MALFORMED:
             demand["unbounded"] = "a request body that does not have the shape its API documents"

@@ -142,14 +142,15 @@ GOOGLE = Endpoints(
         "fine-tuning": "/tunedModels /tuningJobs :validateReinforcementTuningReward",
         "file search indexing": ":importFile :uploadToFileSearchStore",
         "a hosted agent": "/triggers /triggers/*/executions",
-        "a realtime session": "/auth_tokens",
+        "a realtime session": "/auth_tokens /interactions/*/auth_tokens",
         "a decision": "/decisions",
         "a custom voice": "/voices",
     },
     free="""
-        :countTokens :computeTokens :cancel :fetchPredictOperation /files /files:register
+        :countTokens :computeTokens :cancel :fetchPredictOperation /files /upload/*/files
+        :register
         /fileSearchStores /interactions/*/cancel /agents /agents/templates /credentials
-        /environments /webhooks /webhooks/*:ping /webhooks/*:rotateSigningSecret""",
+        /environments /webhooks :ping :rotateSigningSecret""",
 )
 
 AWS = Endpoints(
@@ -160,7 +161,7 @@ AWS = Endpoints(
     unbounded={
         "a realtime session": "/model/**/invoke-with-bidirectional-stream",
         "a batch": "/async-invoke /model-invocation-job",
-        "a guardrail check": "/guardrail/**/apply /guardrail-checks/invoke",
+        "a guardrail check": "/guardrail/**/version/*/apply /guardrail-checks/invoke",
         "a hosted agent": """
             /agents/*/agentAliases/*/sessions/**/text /agents/* /flows/**/aliases/*
             /flows/**/aliases/*/executions /runtimes/**/invocations /runtimes/**/commands
@@ -181,7 +182,8 @@ AWS = Endpoints(
     # Memory, identity and payments are AWS services like any other: they call no model for you.
     free="""
         /model/**/count-tokens /sessions/ /sessions/** /knowledgebases/*/datasources/** /tags/**
-        /flows/**/executions/**/stop /runtimes/**/stopruntimesession /browsers/*/sessions/list
+        /flows/**/aliases/*/executions/**/stop
+        /runtimes/**/stopruntimesession /browsers/*/sessions/list
         /code-interpreters/*/sessions/list /evaluations/batch-evaluate/*/stop /memories/**
         /identities/** /payments/** /registry-records/search /projects /projects/**
         /guardrails /guardrails/** /inference-profiles /prompt-routers /resource-policy

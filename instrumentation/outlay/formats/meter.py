@@ -44,7 +44,7 @@ def data_bytes(value: Any) -> int:
         return 2 + sum([data_bytes(key) + data_bytes(item) + 2 for key, item in value.items()])
     if isinstance(value, (list, tuple)):
         return 2 + len(value) + sum(map(data_bytes, value))
-    return len(str(value)) + 1
+    return text_bytes(str(value)) + 1
 
 
 class Meter:
