@@ -76,6 +76,14 @@ def test_every_endpoint_of_the_sdk_is_listed(table, find_paths, at_least):
     assert sorted(path for path in paths if not is_listed(path, table)) == []
 
 
+@pytest.mark.parametrize("provider", endpoints.BY_PROVIDER)
+def test_the_docs_list_every_billable_endpoint(provider):
+    page = (Path(__file__).parents[2] / "docs/providers.md").read_text()
+    table = endpoints.BY_PROVIDER[provider]
+    paths = " ".join([*table.metered.values(), *table.unbounded.values()]).split()
+    assert [path for path in paths if f"`{path}`" not in page] == []
+
+
 def post(provider, path, body=None, host="example.test", method="POST"):
     return Request(provider, method, host, path, body or {})
 

@@ -15,6 +15,7 @@ from outlay.formats.prompts import Prompt
 SUPERSEDES = "Current, in place of any such count in the conversation:\n"
 
 _OTHER_WORK = frozenset({"units", "others"})
+_TURNS = ("messages", "input", "contents")
 _PROMPT_FIELDS = frozenset(
     {"messages", "input", "prompt", "contents", "content", "requests"}
     | {"previous_response_id", "previous_interaction_id"}
@@ -169,12 +170,13 @@ class Format(ABC):
 
     def with_note(self, body: Json, note: str, request: Request) -> Json:
         """Add text for the model after all else, leaving the cached prefix as it is."""
-        if request.prompt:
-            request.prompt.noted = True
         try:
-            return self._with_note(body, note, request)
+            noted = self._with_note(body, note, request)
         except MALFORMED:
             return body
+        if request.prompt:
+            request.prompt.noted = any(noted.get(name) is not body.get(name) for name in _TURNS)
+        return noted
 
     def _with_note(self, body: Json, note: str, request: Request) -> Json:
         return body

@@ -212,7 +212,7 @@ def _asks_to_compact(body: Json) -> bool:
 def _runs_on_client(tool: Json) -> bool:
     kind = tool.get("type")
     if kind == "shell":
-        return obj(tool.get("environment")).get("type", "local") == "local"
+        return label(obj(tool.get("environment")).get("type")) in ("", "local")
     return kind in CALLERS_TOOLS + DEFINED_CLIENT_TOOLS or label(tool.get("execution")) == "client"
 
 

@@ -54,7 +54,7 @@ class Prompt:
     def __init__(
         self, meter: Meter, lineage: Hashable, items: list[Any], continues: str = ""
     ) -> None:
-        self.noted = False  # a note was added, which can make the provider drop reasoning
+        self.noted = False  # a note was added as a turn, which can make the provider drop reasoning
         self.is_whole = True  # the model reads exactly this prompt, once
         self._meter = meter
         self._lineage = lineage
