@@ -7,7 +7,6 @@ import re
 import time
 from collections.abc import Awaitable, Callable
 from itertools import count
-from typing import Any
 
 import uvloop
 from wsproto import ConnectionType, WSConnection, events
@@ -45,14 +44,15 @@ async def _http(port: int) -> Callable[[bytes, bytes], Awaitable[None]]:
     async def post(path: bytes, body: bytes) -> None:
         writer.write(head % (path, len(body)) + body)
         headers = await reader.readuntil(b"\r\n\r\n")
-        assert headers.startswith(b"HTTP/1.1 200") and (length := _LENGTH.search(headers)), headers
+        length = _LENGTH.search(headers)
+        assert headers.startswith(b"HTTP/1.1 200") and length, headers
         await reader.readexactly(int(length[1]))
 
     return post
 
 
 class Stream:
-    """A WebSocket to a sidecar, used as the guard uses it: settlements are not waited for."""
+    """A WebSocket to a sidecar. As with the guard, a settlement goes with the next question."""
 
     async def connect(self, port: int) -> "Stream":
         self._reader, self._writer = await asyncio.open_connection("127.0.0.1", port)
@@ -60,20 +60,27 @@ class Stream:
         self._writer.write(handshake.send(events.Request("127.0.0.1", "/v1/stream")))
         await self._reader.readuntil(b"\r\n\r\n")
         self._frames, self._unanswered = FrameProtocol(client=True, extensions=[]), 0
+        self._unsent = self._partial = b""
         return self
 
     def tell(self, *messages: bytes) -> None:
-        self._writer.write(self._frames.send_data(b"[%s]" % b",".join(messages)))
-        self._unanswered += 1
+        self._unsent += self._frames.send_data(b"[%s]" % b",".join(messages))
+        self._unanswered += len(messages)
 
     async def ask(self, *messages: bytes) -> None:
         self.tell(*messages)
+        self._writer.write(self._unsent)
+        self._unsent = b""
         while self._unanswered:
             self._frames.receive_bytes(await self._reader.read(65536))
             for frame in self._frames.received_frames():
-                payload: Any = frame.payload
-                assert b'"error"' not in payload and b'"refusal"' not in payload, payload
-                self._unanswered -= frame.message_finished
+                self._partial += frame.payload
+                if frame.message_finished:
+                    replies, self._partial = json.loads(self._partial), b""
+                    assert not any("error" in each or "refusal" in each for each in replies), (
+                        replies
+                    )
+                    self._unanswered -= len(replies)
 
 
 async def through_gateway(port: int) -> Call:

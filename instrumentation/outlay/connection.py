@@ -29,20 +29,33 @@ class Connection:
             self._socket.close()
             raise
         self._socket.setblocking(False)
+        self._linger = getattr(socket, "MSG_MORE", 0) if settings.url.scheme == "http" else 0
         self._frames = FrameProtocol(client=True, extensions=[])
         self._unsent = bytearray()
         self._partial = b""
         self._readable = select.poll()
         self._readable.register(self._socket, select.POLLIN)
 
-    def send(self, payload: bytes) -> None:
-        self._unsent += self._frames.send_data(payload)
-        self.flush()
+    def send(self, payload: bytes, at_once: bool) -> None:
+        """Unless `at_once`, the kernel may keep it until the next send or `push`.
 
-    def flush(self) -> None:
-        with suppress(*_NOT_READY):
+        That saves waking the sidecar and Redis twice for one call. A buffer of our own would die
+        with the process; the kernel's is sent even then.
+        """
+        self._unsent += self._frames.send_data(payload)
+        self._write(0 if at_once else self._linger)
+
+    def push(self) -> None:
+        self._write(0)
+        if self._linger:
+            self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+
+    def _write(self, flags: int) -> None:
+        try:
             while self._unsent:
-                del self._unsent[: self._socket.send(self._unsent)]
+                del self._unsent[: self._socket.send(self._unsent, flags)]
+        except _NOT_READY:
+            return
 
     def wait(self, milliseconds: int) -> bool:
         """Whether there is something to receive. For one thread at a time."""

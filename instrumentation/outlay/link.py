@@ -25,8 +25,7 @@ log = logging.getLogger("outlay")
 Then = Callable[[Message], None]
 
 MAX_UNDELIVERED = 100_000
-_MAX_FRAMES_IN_FLIGHT = 8
-_TICK_S = 0.1
+_TICK_MS = 40
 _STAY_AWAKE_S = 2.0
 # How long a caller looks out for its own answer. An event loop is held up for no longer.
 _GLANCE_MS = 1
@@ -35,11 +34,57 @@ _GLANCE_MS = 1
 class _Letter:
     __slots__ = ("awaited", "future", "payload", "reply", "sent", "then", "withdrawn")
 
-    def __init__(self, payload: bytes, then: Then | None = None, awaited: bool = False) -> None:
+    def __init__(self, payload: bytes, then: Then | None, awaited: bool) -> None:
         self.payload, self.then, self.awaited = payload, then, awaited
         self.reply: Message | None = None
         self.future: Future[None] | None = None
         self.sent = self.withdrawn = False
+
+    def deliver(self) -> None:
+        assert self.reply is not None
+        if self.future and not self.future.done():
+            self.future.set_result(None)
+        elif not self.awaited and "error" in self.reply:
+            log.error("The Outlay sidecar turned a message down: %s", self.reply["message"])
+        if self.then:
+            try:
+                self.then(self.reply)
+            except Exception:
+                log.exception("Could not act on the sidecar's reply.")
+
+
+class _Health:
+    """Whether the sidecar is answering. Logs each change, and spaces out retries."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self.fault: str | None = None
+        self.retry_at = self._down_since = 0.0
+
+    def went_down(self, reason: str) -> None:
+        now = monotonic()
+        if not self.fault:
+            self._down_since = now
+            address = self._settings.address
+            log.warning("The Outlay sidecar at %s is unavailable: %s", address, reason)
+        self.fault = reason
+        self.retry_at = now + min((now - self._down_since) / 4, 0.5)
+
+    def came_back(self) -> None:
+        self.fault = None
+        log.warning("The Outlay sidecar is answering again.")
+
+    def is_given_up(self) -> bool:
+        """When failing open, only the calls that meet the start of an outage wait."""
+        down_s = monotonic() - self._down_since
+        return self._settings.fail_open and down_s > self._settings.timeout_s
+
+    def error(self) -> SidecarUnavailable:
+        return SidecarUnavailable(
+            f"The Outlay sidecar at {self._settings.address} gave no decision within "
+            f"{self._settings.timeout_s:g} s ({self.fault or 'it is silent'}), so nothing was "
+            "sent. Start it with `outlay serve`, or correct OUTLAY_URL."
+        )
 
 
 class Link:
@@ -48,16 +93,14 @@ class Link:
     def __init__(self, settings: Settings, chores: Callable[[], bool]) -> None:
         self._settings = settings
         self._chores = chores
+        self._health = _Health(settings)
         self._connection: Connection | None = None
         self._lock = threading.Lock()  # over the connection and the three collections below
         self._reading = threading.Lock()
         self._queue: deque[_Letter] = deque()
-        self._in_flight: deque[list[_Letter]] = deque()
+        self._in_flight: deque[_Letter] = deque()
         self._parked: list[_Letter] = []  # the sidecar could not reach its store
-        self._is_awaited = False  # the last frame in flight has a caller waiting on it
         self._heard_at = 0.0
-        self._fault: str | None = None
-        self._down_since = self._retry_at = 0.0
         self._closed = self._dormant = False
         self._is_near = True
         # Unlike a lock, a SimpleQueue may be used from a finalizer, whatever that interrupted.
@@ -68,24 +111,18 @@ class Link:
         self, mode: Mode, payload: bytes, undo: Callable[[], bytes] | None = None
     ) -> Message:
         """If the caller gives up when the message may have arrived, `undo` is sent after it."""
-        if self._fault and self._settings.fail_open and self._has_been_down_long():
-            self._doorbell.put(None)
-            raise self._unavailable()
-        letter = _Letter(payload, awaited=True)
-        started = monotonic()
+        if self._health.fault and self._health.is_given_up():
+            raise self._health.error()
+        letter = _Letter(payload, None, awaited=True)
         try:
             with self._lock:
                 self._queue.append(letter)
-                self._send_queued()
+                self._send_queued(at_once=True)
             if self._dormant:
                 self._doorbell.put(None)
             if mode.blocking or self._is_near:
                 self._glance(letter)
-            if letter.reply is None:
-                await self._leave_to_keeper(mode, letter)
-            self._is_near = monotonic() - started < 3 * _GLANCE_MS / 1000
-            if letter.reply is None:
-                raise self._unavailable()
+            return letter.reply or await self._leave_to_keeper(mode, letter)
         except BaseException:
             with self._lock, suppress(ValueError):
                 letter.withdrawn = True
@@ -93,22 +130,22 @@ class Link:
             if undo and letter.sent:
                 self.tell(undo())
             raise
-        return letter.reply
 
     def tell(self, payload: bytes, then: Then | None = None) -> None:
-        """Send without waiting. `then` gets the reply, in whichever thread reads it.
+        """Send with the next question, or within a tick. `then` gets the reply, in any thread.
 
         Never waits for the lock: a finalizer may have interrupted the thread that holds it.
         """
         if self._closed or len(self._queue) >= MAX_UNDELIVERED:
             return  # a hold that is never settled expires, and is charged in full
-        self._queue.append(_Letter(payload, then))
+        self._queue.append(_Letter(payload, then, awaited=False))
         if self._lock.acquire(blocking=False):
             try:
-                self._send_queued()
+                # Another caller that is waiting may be waiting for just this.
+                self._send_queued(at_once=bool(self._in_flight))
             finally:
                 self._lock.release()
-        if then or self._queue or self._dormant:
+        if self._queue or self._dormant:
             self._doorbell.put(None)
 
     def flush(self) -> int:
@@ -132,57 +169,47 @@ class Link:
     def _glance(self, letter: _Letter) -> None:
         if self._reading.acquire(blocking=False):
             try:
-                while letter.reply is None and self._read(_GLANCE_MS):
-                    if not letter.sent:
-                        break
+                while letter.reply is None and letter.sent and self._read(_GLANCE_MS):
+                    pass
             finally:
                 self._reading.release()
 
-    async def _leave_to_keeper(self, mode: Mode, letter: _Letter) -> None:
+    async def _leave_to_keeper(self, mode: Mode, letter: _Letter) -> Message:
+        started, future = monotonic(), Future[None]()
         with self._lock:
-            if letter.reply is not None:
-                return
-            letter.future = future = Future[None]()
-        self._doorbell.put(None)
-        await mode.wait(future, self._settings.timeout_s)
+            letter.future = future if letter.reply is None else None
+        if letter.future:
+            self._doorbell.put(None)
+            await mode.wait(future, self._settings.timeout_s)
+            self._is_near = monotonic() - started < _GLANCE_MS / 1000
         if future.done():
             future.result()
-
-    def _has_been_down_long(self) -> bool:
-        return monotonic() - self._down_since > self._settings.timeout_s
-
-    def _unavailable(self) -> SidecarUnavailable:
-        return SidecarUnavailable(
-            f"The Outlay sidecar at {self._settings.address} gave no decision within "
-            f"{self._settings.timeout_s:g} s ({self._fault or 'it is silent'}), so nothing was "
-            "sent. Start it with `outlay serve`, or correct OUTLAY_URL."
-        )
+        if letter.reply is None:
+            raise self._health.error()
+        return letter.reply
 
     def _undelivered(self) -> int:
         with self._lock:
-            letters = [*self._queue, *self._parked, *(x for f in self._in_flight for x in f)]
+            letters = [*self._queue, *self._parked, *self._in_flight]
         return sum(not letter.withdrawn for letter in letters)
 
     # The wire. Methods that do not take the lock need it held.
 
-    def _send_queued(self) -> None:
-        """While an answer is awaited, later messages gather, and leave in one frame."""
-        while self._queue and self._connection and not self._is_awaited:
-            if len(self._in_flight) >= _MAX_FRAMES_IN_FLIGHT:
-                return
-            frame, size = list[_Letter](), 0
-            while self._queue and len(frame) < MAX_FRAME_MESSAGES and size < MAX_MESSAGE_BYTES // 2:
-                letter = self._queue.popleft()
+    def _send_queued(self, at_once: bool) -> None:
+        queue, in_flight = self._queue, self._in_flight
+        while queue and self._connection and len(in_flight) < MAX_FRAME_MESSAGES:
+            if not in_flight:
+                self._heard_at = monotonic()
+            payloads, size = [], 0
+            while queue and len(in_flight) < MAX_FRAME_MESSAGES and size < MAX_MESSAGE_BYTES // 2:
+                letter = queue.popleft()
                 if not letter.withdrawn:
                     letter.sent = True
                     size += len(letter.payload)
-                    self._is_awaited |= letter.awaited
-                    frame.append(letter)
-            if not self._in_flight:
-                self._heard_at = monotonic()
-            self._in_flight.append(frame)
+                    in_flight.append(letter)
+                    payloads.append(letter.payload)
             try:
-                self._connection.send(b"[%s]" % b",".join([each.payload for each in frame]))
+                self._connection.send(b"[%s]" % b",".join(payloads), at_once)
             except OSError:
                 self._disconnect()
 
@@ -203,46 +230,33 @@ class Link:
                 self._disconnect()
                 if not isinstance(error, OSError | ValueError | IndexError):
                     raise
-            self._send_queued()
+            self._send_queued(at_once=True)
         for letter in answered:
-            _deliver(letter)
+            letter.deliver()
         return True
 
     def _take_replies(self, replies: list[Message], answered: list[_Letter]) -> None:
-        pairs = list(zip(self._in_flight[0], replies, strict=True))
-        self._in_flight.popleft()
         self._heard_at = monotonic()
-        if not self._in_flight:
-            self._is_awaited = False
-        for letter, reply in pairs:
-            if reply.get("error") == "unavailable":
+        for reply in replies:
+            letter = self._in_flight.popleft()
+            error = reply.get("error")
+            if error == "unavailable":
                 self._parked.append(letter)
-                self._went_down(reply["message"])
+                self._health.went_down(reply["message"])
                 continue
             letter.reply = reply
-            if letter.future or not letter.awaited:
+            if letter.future or letter.then or error:
                 answered.append(letter)
-            if self._fault and not self._parked:
-                self._fault = None
-                log.warning("The Outlay sidecar is answering again.")
+            if self._health.fault and not self._parked:
+                self._health.came_back()
 
     def _disconnect(self) -> None:
         if self._connection:
             self._connection.close()
-        self._connection, self._is_awaited = None, False
-        while self._in_flight:
-            self._queue.extendleft(reversed(self._in_flight.pop()))
+        self._connection = None
+        self._queue.extendleft(reversed(self._in_flight))
+        self._in_flight.clear()
         self._doorbell.put(None)
-
-    def _went_down(self, reason: str) -> None:
-        now = monotonic()
-        if not self._fault:
-            self._down_since = now
-            log.warning(
-                "The Outlay sidecar at %s is unavailable: %s", self._settings.address, reason
-            )
-        self._fault = reason
-        self._retry_at = now + min(max((now - self._down_since) / 4, 0.02), 0.5)
 
     # The keeper
 
@@ -254,73 +268,51 @@ class Link:
             if self._chores() or self._queue or self._in_flight or self._parked:
                 self._dormant, busy_at = False, monotonic()
             with suppress(Empty):
-                self._doorbell.get(timeout=None if self._dormant else _TICK_S)
+                self._doorbell.get(timeout=None if self._dormant else _TICK_MS / 1000)
                 busy_at = monotonic()
                 while True:
                     self._doorbell.get_nowait()
-            if not self._closed:
+            if (self._queue or self._parked) and not self._closed:
                 self._retry()
+            if self._in_flight:
                 self._read_all()
 
     def _retry(self) -> None:
-        if monotonic() < self._retry_at:
-            return
+        if monotonic() >= self._health.retry_at:
+            with self._lock:
+                self._queue.extendleft(reversed(self._parked))
+                self._parked.clear()
+            if not self._connection:
+                self._connect()
         with self._lock:
-            self._queue.extendleft(reversed(self._parked))
-            self._parked.clear()
-        if self._queue and not self._connection:
-            self._connect()
-        with self._lock:
-            self._send_queued()
+            self._send_queued(at_once=True)
 
     def _connect(self) -> None:
         try:
             self._connection = Connection(self._settings)
             # A sidecar that drops each connection at once must not be hammered.
-            self._retry_at = monotonic() + 0.01
+            self._health.retry_at = monotonic() + 0.01
         except OSError as error:
-            self._went_down(error.strerror or str(error) or "it is silent")
+            self._health.went_down(error.strerror or str(error) or "it is silent")
         except ConfigError as error:
-            self._retry_at = monotonic() + 0.5
+            self._health.retry_at = monotonic() + 0.5
             with self._lock:
                 for letter in list(self._queue):
                     if letter.future and not letter.future.done():
                         letter.future.set_exception(ConfigError(str(error)))
 
     def _read_all(self) -> None:
-        """Read for one tick at most, so that chores are still done."""
-        until = monotonic() + _TICK_S
-        while self._in_flight and monotonic() < until and not self._closed:
-            with self._reading:
-                # A caller may have read everything while this thread waited its turn.
-                if not self._in_flight or self._read(int(_TICK_S * 1000)):
-                    if not self._is_anyone_waiting():
-                        return
-                    continue
-            with self._lock:
-                if self._in_flight and monotonic() - self._heard_at > self._settings.timeout_s / 2:
-                    self._went_down("it is silent")
-                    self._disconnect()
-                elif self._connection:
-                    with suppress(OSError):
-                        self._connection.flush()
-        if self._in_flight:
-            self._doorbell.put(None)
-
-    def _is_anyone_waiting(self) -> bool:
+        """Read once, and come straight back for more only if a caller is waiting."""
+        with self._lock, suppress(OSError):
+            if self._connection:
+                self._connection.push()
+        with self._reading:
+            # A caller may have read everything while this thread waited its turn.
+            has_heard = not self._in_flight or self._read(_TICK_MS)
         with self._lock:
-            in_flight = (letter for frame in self._in_flight for letter in frame)
-            return bool(self._queue) or any(letter.future or letter.then for letter in in_flight)
-
-
-def _deliver(letter: _Letter) -> None:
-    assert letter.reply is not None
-    if letter.future and not letter.future.done():
-        letter.future.set_result(None)
-    elif not letter.awaited and "error" in letter.reply:
-        log.error("The Outlay sidecar turned a message down: %s", letter.reply["message"])
-    if letter.then:
-        try:
-            letter.then(letter.reply)
-        except Exception:
-            log.exception("Could not finish a span.")
+            is_overdue = monotonic() - self._heard_at > self._settings.timeout_s / 2
+            if self._in_flight and is_overdue and not has_heard:
+                self._health.went_down("it is silent")
+                self._disconnect()
+            elif any(letter.future for letter in self._in_flight):
+                self._doorbell.put(None)

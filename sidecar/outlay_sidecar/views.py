@@ -76,24 +76,6 @@ class Approvals(Struct):
     approvals: list[Approval]
 
 
-class PastRun(Struct, array_like=True, gc=False):
-    """A finished run, cut down to what calibration needs. Lists follow LIMIT_NAMES."""
-
-    service: str
-    status: Status
-    ended_ms: int
-    used: list[int]
-    needed: list[int]  # the smallest limits under which it would have run as it did
-    stopped_by: str | None  # the limit that refused it
-
-
-class History(Struct):
-    runs: list[PastRun]
-    total: int  # runs in the period, finished or not
-    read: int  # how many of those this page covers
-    cursor: str | None
-
-
 class Grant(Body):
     """A top-up for a run, a thread, or the current window of a standing budget."""
 

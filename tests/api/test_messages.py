@@ -74,7 +74,9 @@ def test_a_frame_takes_effect_in_order_and_a_bad_message_spoils_no_other(sidecar
     ) as socket:
         socket.send(json.dumps(frame[:2]))
         socket.send(json.dumps(frame[2:]))
-        replies = json.loads(socket.recv()) + json.loads(socket.recv())
+        replies = []
+        while len(replies) < len(frame):
+            replies += json.loads(socket.recv())
     outcomes = [next(iter(reply.values())) for reply in replies]
     assert outcomes == ["granted", "invalid", "settled", "granted"]
 

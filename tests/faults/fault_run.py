@@ -122,7 +122,7 @@ class Fleet:
         self.chance.choice(self.relays).lose_reply_to = b""
 
     def flush_scripts(self):
-        self.group.primary.client.script_flush()
+        self.group.primary.client.function_flush()
 
     def pause_primary(self):
         """For long enough, at times, that it wakes to find itself replaced."""

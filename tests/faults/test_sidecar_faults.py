@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import outlay
-from outlay import holds, session
+from outlay import holds, scopes, session
 from outlay.waiting import ASYNC
 from tests.rig.agents import CENT, HOUSE_MODEL
 from tests.rig.programs import eventually
@@ -187,8 +187,9 @@ def test_threads_and_event_loops_share_one_connection(guarded, reserve):
         ("OTEL_RESOURCE_ATTRIBUTES", "tenant"),
     ],
 )
-def test_a_bad_variable_is_named(guarded, reserve, monkeypatch, name, value):
+def test_a_bad_variable_is_named(guarded, monkeypatch, name, value):
     guarded(HOUSE_MODEL)
     monkeypatch.setenv(name, value)
     with pytest.raises(outlay.ConfigError, match=name):
-        reserve(1)
+        session.current()
+        scopes.current()

@@ -159,7 +159,7 @@ def test_a_failover_with_sockets_left_open_loses_no_hold_and_charges_nothing_twi
     # The former primary goes on taking writes for a while, and each of those would be lost.
     while group.primary is former or len(holds) < 20:
         holds.append(decided(agent, 0 if len(holds) >= 20 else 1, f"call-{len(holds)}"))
-    group.primary.client.script_flush()
+    group.primary.client.function_flush()
     for hold in holds:
         assert eventually(lambda hold=hold: agent.settle(hold, 0).get("state") == "settled")
     run = agent.sidecar.run("r")

@@ -9,6 +9,7 @@ from msgspec import Meta, Struct
 from outlay_sidecar import views
 from outlay_sidecar.api.access import Role
 from outlay_sidecar.billing import Label
+from outlay_sidecar.calibration.records import History
 from outlay_sidecar.messages import Approval, Body, Done, Id, Status
 from outlay_sidecar.service import approvals, grants, history, runs, standing
 from outlay_sidecar.service.dispatch import HANDLERS, dispatch
@@ -57,7 +58,7 @@ async def _budgets(engine: Engine, query: BudgetsQuery) -> views.Budgets:
     return await standing.read_standing(engine.store, engine.policy, query.name)
 
 
-async def _history(engine: Engine, query: HistoryQuery) -> views.History:
+async def _history(engine: Engine, query: HistoryQuery) -> History:
     return await history.read_history(engine.store, query.since_ms, query.cursor)
 
 
@@ -87,7 +88,7 @@ ENDPOINTS = [
     Endpoint("GET", "/v1/budgets", "reader", "List standing budgets in their current windows.",
              _budgets, BudgetsQuery, views.Budgets),
     Endpoint("GET", "/v1/history", "reader", "Page through finished runs.",
-             _history, HistoryQuery, views.History),
+             _history, HistoryQuery, History),
     Endpoint("GET", "/v1/approvals", "reader", "List pending requests for more budget.",
              _approvals, None, views.Approvals),
     Endpoint("POST", "/v1/approvals/{id}/approve", "admin", "Approve a request.",

@@ -33,7 +33,7 @@ class Shard:
         self.notices = prefix + "notices"
         self.repeats = prefix + "repeats"
         self.tallies = {name: f"{prefix}tally:{name}" for name in TALLIES}
-        # In the order that `lua/includes/batch.lua` reads them.
+        # In the order that `lua/main.lua` reads them.
         self.shared_keys = (
             *(self.leases, self.runs, self.open_runs, self.standing, self.pending, self.notices),
             *self.tallies.values(),

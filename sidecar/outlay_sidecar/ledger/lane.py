@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import hiredis
 from msgspec import msgpack
 from redis.asyncio import Connection
-from redis.exceptions import RedisError
+from redis.exceptions import RedisError, ResponseError
 
 from outlay_sidecar.ledger import script
 from outlay_sidecar.ledger.keys import Shard
@@ -90,16 +90,23 @@ class Lane:
 
     async def _evaluate(self, batch: list[_Waiting]) -> bytes:
         keys = (*self._shard.shared_keys, *set().union(*[waiting.keys for waiting in batch]))
-        arguments = (len(keys), *keys, self.settings, _encode([w.operation for w in batch]))
+        operations = _encode([waiting.operation for waiting in batch])
+        command = ("FCALL", script.NAME, len(keys), *keys, self.settings, operations)
         if self._connection:
             try:
-                return await self._execute(self._connection, ("EVALSHA", script.SHA, *arguments))
+                return await self._execute(self._connection, command)
             except FAILURES:
-                # The script was flushed, the server restarted, or it is no longer the primary.
+                # The Lua was flushed, the server restarted, or it is no longer the primary.
                 await self._disconnect()
         self._connection = await self._topology.connect(keys[0])
         self._recount_at = 0.0
-        return await self._execute(self._connection, ("EVAL", script.SOURCE, *arguments))
+        try:
+            return await self._execute(self._connection, command)
+        except ResponseError as error:
+            if "Function not found" not in str(error):
+                raise
+        await self._execute(self._connection, ("FUNCTION", "LOAD", "REPLACE", script.SOURCE))
+        return await self._execute(self._connection, command)
 
     async def _execute(self, connection: Connection, command: tuple[Any, ...]) -> bytes:
         if monotonic() >= self._recount_at:
@@ -109,10 +116,17 @@ class Lane:
         if self._replicas:
             packed += hiredis.pack_command(("WAIT", self._replicas, _REPLICA_WAIT_MS))
         await connection.send_packed_command(packed, check_health=False)
-        reply: bytes = await connection.read_response()
+        try:
+            reply: bytes = await connection.read_response()
+        except ResponseError:
+            await self._hear_from_replicas(connection)
+            raise
+        await self._hear_from_replicas(connection)
+        return reply
+
+    async def _hear_from_replicas(self, connection: Connection) -> None:
         if self._replicas and (copies := await connection.read_response()) < self._replicas:
             raise RedisError(f"only {copies} of {self._replicas} replicas took the write")
-        return reply
 
     async def _disconnect(self) -> None:
         connection, self._connection = self._connection, None

@@ -6,7 +6,7 @@ from functools import cached_property
 from msgspec import Raw, json, msgpack
 
 from outlay_sidecar.ledger.keys import Shard
-from outlay_sidecar.ledger.records import About, Amounts, Place, Record, Rule, Ticket, series
+from outlay_sidecar.ledger.records import About, Amounts, Booking, Place, Record, Rule, seal, series
 from outlay_sidecar.messages import Scope
 
 
@@ -110,21 +110,16 @@ class Plan:
         return Raw(msgpack.encode(plan))
 
     @cached_property
-    def call_subject(self) -> str:
-        return self.subject(model=self.model)
+    def sealed(self) -> Raw:
+        return seal(self.packed)
 
     @cached_property
-    def call_series(self) -> str:
-        return series(self.service, self.provider, self.model)
+    def model_booking(self) -> Booking:
+        tally = series(self.service, self.provider, self.model)
+        return self.booking(self.subject(model=self.model), tally)
 
-    def ticket(self, subject: str, tally: str) -> Ticket:
-        return Ticket(
-            shard=self.shard.number,
-            places=self.places,
-            trails=self.trails,
-            subject=subject,
-            series=tally,
-        )
+    def booking(self, subject: str, tally: str) -> Booking:
+        return Booking(self.shard.number, self.places, self.trails, subject, tally)
 
     def index_of(self, depth: int) -> int:
         """The target, counted from 1, that is the own account of the scope at this depth."""

@@ -1,8 +1,9 @@
 """The stored format, and the answers of the Lua. Amounts and limits are keyed by measure."""
 
+from functools import cached_property
 from typing import Any, Literal
 
-from msgspec import Struct
+from msgspec import Raw, Struct, msgpack
 
 from outlay.protocol import LIMIT_NAMES, ToolBudget
 from outlay_sidecar.billing import Demand
@@ -82,19 +83,35 @@ class Cut(Record):
     series: str
 
 
-class Ticket(Record):
-    """JSON in a call's record: all that any sidecar needs to settle it."""
+class Booking(Struct, dict=True):
+    """Where a call is booked, and what the audit trail and the tallies call it."""
 
     shard: int
     places: list[Place]
     trails: list[str]
     subject: str
     series: str
+
+    @cached_property
+    def sealed(self) -> Raw:
+        return seal(self)
+
+    @cached_property
+    def keys(self) -> frozenset[str]:
+        return frozenset([key for key, _ in self.places] + self.trails)
+
+
+class Ticket(Record):
+    """JSON in a call's record: all that any sidecar needs to settle it."""
+
+    booking: Booking
     demand: Demand | None = None
     bound: Amounts = {}  # the measures of the hold that a bill must not pass
     output_limit: int | None = None
     refusal: Refusal | None = None
     cut: Cut | None = None
+    traceparent: str | None = None
+    note_tokens: int = 0  # what a tool cap would have added to its input
 
 
 class CallRecord(Record):
@@ -172,3 +189,9 @@ def by_limit(amounts: Amounts) -> dict[str, int]:
 def series(*labels: str) -> str:
     """A tally's name: its label values, joined by tabs."""
     return "\t".join(label.replace("\t", " ")[:100] for label in labels)
+
+
+def seal(value: object) -> Raw:
+    """msgpack inside a msgpack string, which the Lua decodes once and remembers."""
+    packed = msgpack.encode(value)
+    return Raw(b"\xdb" + len(packed).to_bytes(4) + packed)

@@ -1,4 +1,4 @@
-"""The one Lua script, put together from its parts."""
+"""The ledger's Lua, put together from its parts as a Redis function library."""
 
 import hashlib
 from importlib.resources import files
@@ -25,8 +25,10 @@ _PARTS = (
     "main",
 )
 
-# With this first line, a full or read-only server refuses the script before it writes anything.
-SOURCE = b"#!lua\n" + b"".join(
+_BODY = b"".join(
     files("outlay_sidecar.ledger").joinpath(f"lua/{part}.lua").read_bytes() for part in _PARTS
 )
-SHA = hashlib.sha1(SOURCE, usedforsecurity=False).hexdigest()
+
+# Named after its code, so that two releases can share a ledger during an upgrade.
+NAME = b"outlay_" + hashlib.sha256(_BODY).hexdigest()[:16].encode()
+SOURCE = b"#!lua name=%s\n%s\nredis.register_function('%s', run_batch)" % (NAME, _BODY, NAME)

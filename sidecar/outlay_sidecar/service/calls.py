@@ -7,6 +7,7 @@ from typing import Any, cast
 from msgspec.structs import replace
 
 from outlay.protocol import LARGEST_AMOUNT
+from outlay_sidecar.billing import Demand
 from outlay_sidecar.ledger.lane import Operation
 from outlay_sidecar.ledger.plans import Plan
 from outlay_sidecar.ledger.records import Amounts, Answer, Cut, Obstacle, Ticket, series
@@ -28,20 +29,22 @@ async def reserve(engine: Engine, message: Reserve) -> Decision:
     policy, demand = engine.policy, message.demand
     quote = engine.catalog.quote(demand)
     plan = engine.plan(message.context, demand.model, quote.provider)
-    if message.offers_tools and policy.show_tool_budget and plan.caps_tools:
-        demand = replace(demand, input_tokens=demand.input_tokens + TOOL_NOTE_TOKENS)
-        quote = engine.catalog.quote(demand)
+    ticket = Ticket(booking=plan.model_booking, demand=demand)
+    if message.offers_tools and policy.show_tool_budget:
+        if plan.caps_tools:
+            ticket.demand = demand = _with_more_input(demand, TOOL_NOTE_TOKENS)
+            quote = engine.catalog.quote(demand)
+        else:
+            ticket.note_tokens = TOOL_NOTE_TOKENS
 
     sizing = Sizing(demand, quote, policy)
     hold_nanos = _unbounded_hold(engine, plan) if demand.unbounded else None
     gaps = sizing.gaps(hold_nanos)
     most = sizing.at(None) if hold_nanos is None else sizing.unbounded(hold_nanos)
 
-    ticket = plan.ticket(plan.call_subject, plan.call_series)
-    ticket.demand = demand
     call_key = plan.shard.call(message.id)
     operation: Operation = {"op": "reserve", "id": message.id, "call": call_key}
-    operation["plan"], operation["subject"] = plan.packed, ticket.subject
+    operation["plan"], operation["subject"] = plan.sealed, ticket.booking.subject
     if sizing.floor:
         operation["least"] = sizing.at(sizing.floor)
     if gaps:
@@ -68,6 +71,7 @@ async def reserve(engine: Engine, message: Reserve) -> Decision:
         assert answer.obstacle
         ticket.output_limit = sizing.affordable(answer.room)
         most = sizing.at(ticket.output_limit)
+        ticket.traceparent = message.traceparent
         _prepare_for_cut(ticket, plan, answer.obstacle)
 
     if answer.verdict == "count":
@@ -86,6 +90,10 @@ async def reserve(engine: Engine, message: Reserve) -> Decision:
         decision.lease_ms = policy.lease_ms
         decision.output_limit, decision.refusal = ticket.output_limit, ticket.refusal
     return decision
+
+
+def _with_more_input(demand: Demand, tokens: int) -> Demand:
+    return replace(demand, input_tokens=demand.input_tokens + tokens)
 
 
 def _unbounded_hold(engine: Engine, plan: Plan) -> int | None:
@@ -123,8 +131,14 @@ async def settle(engine: Engine, message: Settle) -> Settled:
                 bill["cost_nanos"] = max(bill["cost_nanos"], ticket.bound.get("cost_nanos", 0))
             if any(bill[measure] > bound for measure, bound in ticket.bound.items()):
                 operation["overrun"] = True
-            if not ticket.demand.unbounded:
-                operation["needed"] = Sizing(ticket.demand, quote, engine.policy).needed_for(usage)
+            if ticket.demand.unbounded:
+                operation["needed"] = bill | ticket.bound
+            else:
+                demand = ticket.demand
+                if ticket.note_tokens:
+                    demand = _with_more_input(demand, ticket.note_tokens)
+                    quote = engine.catalog.quote(demand)
+                operation["needed"] = Sizing(demand, quote, engine.policy).needed_for(usage)
 
     answer = await engine.tickets.end(message.id, ticket, operation)
     if ticket and not answer.repeated:
@@ -143,15 +157,20 @@ def _report(
 ) -> None:
     if answer.lost:
         log.error(
-            "A counter was missing from the store; its earlier spend is lost: %s", ticket.places
+            "A counter was missing from the store; its earlier spend is lost: %s",
+            ticket.booking.places,
         )
     if "overrun" in operation:
         log.warning(
             "Call %r was billed %s, above its hold of %s.", call_id, answer.amounts, ticket.bound
         )
     if "cut" in operation and ticket.refusal and ticket.demand:
-        service = ticket.series.partition("\t")[0]
-        engine.telemetry.exhausted(Exhaustion("cut", ticket.refusal, service, ticket.demand.model))
+        service = ticket.booking.series.partition("\t")[0]
+        engine.telemetry.exhausted(
+            Exhaustion(
+                "cut", ticket.refusal, service, ticket.demand.model, None, ticket.traceparent
+            )
+        )
 
 
 async def expire(engine: Engine, call_id: str) -> None:

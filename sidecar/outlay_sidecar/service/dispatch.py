@@ -35,6 +35,13 @@ HANDLERS: dict[type[m.Message], Handler] = {
 }
 
 
+UNREADABLE = (DecodeError, UnicodeDecodeError, RecursionError)
+
+
+def invalid(error: Exception) -> m.Problem:
+    return m.Problem(error="invalid", message=f"The message is not valid: {error}")
+
+
 async def attempt(handle: Callable[..., Awaitable[Struct]], *arguments: Any) -> Struct:
     while True:
         try:
@@ -43,8 +50,8 @@ async def attempt(handle: Callable[..., Awaitable[Struct]], *arguments: Any) -> 
             continue
         except Rejected as rejected:
             return rejected.problem
-        except (DecodeError, UnicodeDecodeError, RecursionError) as error:
-            return m.Problem(error="invalid", message=f"The message is not valid: {error}")
+        except UNREADABLE as error:
+            return invalid(error)
         except StoreUnavailable as error:
             return m.Problem(error="unavailable", message=f"The store is unavailable: {error}")
 

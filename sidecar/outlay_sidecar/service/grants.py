@@ -76,7 +76,7 @@ async def _of_policy_budget(
     fixed = {name: globs[0] for name, globs in budget.match.items()}
     plan = Plan(shard_for(engine.policy, fixed | by), [], [], [])
     add_standing(plan, budget, by, engine.store.now_ms(plan.shard))
-    await engine.apply(plan, {"op": "remaining", "plan": plan.packed})
+    await engine.apply(plan, {"op": "remaining", "plan": plan.sealed})
     [found] = await read_own_accounts(engine.store, [plan.places[0][0]])
     assert found
     return plan.shard, {plan.places[0]: (plan.abouts[0], found[1])}

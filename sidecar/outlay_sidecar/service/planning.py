@@ -13,6 +13,7 @@ from outlay_sidecar.policy.model import Budget, Policy
 from outlay_sidecar.service.problems import Rejected
 
 Attributes = dict[str, str]
+_UNNAMED = {"service.name": "unknown_service"}
 CALL_ATTRIBUTES = frozenset({"model", "provider"})
 
 
@@ -68,7 +69,7 @@ class _Sight:
 
     def views(self, call: Attributes) -> list[Attributes]:
         views = (self.first | self._names, self._names | self.last)
-        return [view | call for view in views]
+        return [_UNNAMED | view | call for view in views]
 
     def counters(self, budget: Budget, call: Attributes) -> Iterator[tuple[Attributes, Attributes]]:
         """The `by` values of each of the budget's counters that applies, and the view it fits."""
@@ -95,7 +96,7 @@ class Planner:
             sight = sight.within(scope)
             self._sights.append(sight)
         self.shard = shard_for(policy, sight.first)
-        service = sight.first.get("service.name", "unknown_service")
+        service = (_UNNAMED | sight.first)["service.name"]
         self._plan = Plan(self.shard, [], [], scopes, service, **call)
 
     def plan(self, now_ms: int) -> Plan:

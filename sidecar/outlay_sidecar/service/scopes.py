@@ -2,7 +2,7 @@
 
 from outlay_sidecar.ledger.keys import OWN_FIELD
 from outlay_sidecar.ledger.lane import Operation
-from outlay_sidecar.ledger.records import by_limit, series
+from outlay_sidecar.ledger.records import Ticket, by_limit, series
 from outlay_sidecar.messages import (
     ChargeTool,
     Close,
@@ -38,7 +38,7 @@ async def hello(engine: Engine, message: Hello) -> Welcome:
 
 async def open_scope(engine: Engine, message: Open) -> Decision:
     plan = engine.plan(message.context, message.model)
-    operation: Operation = {"op": "open", "plan": plan.packed, "subject": plan.subject()}
+    operation: Operation = {"op": "open", "plan": plan.sealed, "subject": plan.subject()}
     operation["own"] = plan.index_of(len(plan.scopes))
     known_gaps = engine.catalog.gaps_for(message.model) if message.model else {}
     if gaps := {name.removeprefix("max_"): why for name, why in known_gaps.items()}:
@@ -63,14 +63,14 @@ async def close_scope(engine: Engine, message: Close) -> RunView | Done:
 
 async def remaining(engine: Engine, message: Remaining) -> Left:
     plan = engine.plan(message.context)
-    answer = await engine.apply(plan, {"op": "remaining", "plan": plan.packed})
+    answer = await engine.apply(plan, {"op": "remaining", "plan": plan.sealed})
     return Left(remaining=by_limit(answer.room), tools=answer.tools or {})
 
 
 async def take_turn(engine: Engine, message: Turn) -> Decision:
     plan = engine.plan(message.context)
     key = plan.shard.call(message.id)
-    operation = {"op": "charge", "call": key, "plan": plan.packed, "subject": plan.subject()}
+    operation = {"op": "charge", "call": key, "plan": plan.sealed, "subject": plan.subject()}
     answer = await engine.apply(plan, operation | {"measure": "turns"}, [key])
     return refusals.conclude(engine, message, plan, answer)
 
@@ -78,18 +78,18 @@ async def take_turn(engine: Engine, message: Turn) -> Decision:
 async def charge_tool(engine: Engine, message: ChargeTool) -> Decision:
     plan = engine.plan(message.context)
     key = plan.shard.call(message.id)
-    ticket = plan.ticket(
+    booking = plan.booking(
         plan.subject(tool=message.tool, key=message.key),
         series(plan.service, message.effect, message.tool),
     )
     operation = {
         "op": "charge",
         "call": key,
-        "plan": plan.packed,
+        "plan": plan.sealed,
         "measure": MEASURE_OF_EFFECT[message.effect],
-        "subject": ticket.subject,
-        "series": ticket.series,
-        "ticket": write_ticket(ticket),
+        "subject": booking.subject,
+        "series": booking.series,
+        "ticket": write_ticket(Ticket(booking=booking)),
         "already_sent": message.already_sent,
     }
     answer = await engine.apply(plan, operation, [key])

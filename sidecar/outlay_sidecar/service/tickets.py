@@ -41,7 +41,7 @@ class Tickets:
 
     def shards_of(self, call_id: str) -> list[Shard]:
         ticket = self._remembered.get(call_id)
-        return [shard(ticket.shard)] if ticket else self._store.shards
+        return [shard(ticket.booking.shard)] if ticket else self._store.shards
 
     async def end(self, call_id: str, ticket: Ticket | None, operation: Operation) -> Answer:
         """Settle or release. With no ticket, every shard is asked how the call ended."""
@@ -54,9 +54,7 @@ class Tickets:
             ]
             return max(answers, key=lambda answer: (bool(answer.ticket), answer.repeated))
 
-        home = shard(ticket.shard)
+        booking, home = ticket.booking, shard(ticket.booking.shard)
         operation["call"] = key = home.call(call_id)
-        operation["places"], operation["trails"] = ticket.places, ticket.trails
-        operation["subject"], operation["series"] = ticket.subject, ticket.series
-        keys = [key, *ticket.trails, *[place[0] for place in ticket.places]]
-        return await self._store.run(home, operation, keys)
+        operation["booking"] = booking.sealed
+        return await self._store.run(home, operation, (key, *booking.keys))

@@ -1,15 +1,49 @@
--- Runs a batch of operations in order. Returns msgpack: {now, {one answer per operation}}.
+-- The library's one function: runs a batch of operations, in order.
+--
+-- keys[1..11]  the shard's indexes and tallies, in the order below
+-- keys[12..]   every other key that an operation names
+-- args[1]      msgpack: retention_ms, audit_rows, lease_ms, run_idle_ms, max_width, now_ms (tests)
+-- args[2]      msgpack: the operations, in which a `plan` or a `booking` is msgpack again
+--
+-- Returns msgpack: {now, {one answer per operation}}.
 
-local answers = {}
-for index, op in ipairs(decode(ARGV[2])) do
-  -- One damaged record must not fail the calls that share its batch.
-  local succeeded, answer = pcall(operations[op.op], op)
-  answers[index] = succeeded and answer or {error = type(answer) == 'table' and answer.err or answer}
-  answers[index].op = op.op -- an empty table would be packed as a list
-  if answers[index].repeated then
+local function begin(keys, args)
+  LEASES, RUNS, OPEN_RUNS, STANDING, PENDING, NOTICES = unpack(keys, 1, 6)
+  USAGE_TALLY, TOOL_TALLY, REFUSAL_TALLY, RUN_TALLY, REPEATS = unpack(keys, 7, 11)
+  call, encode, decode = redis.call, cmsgpack.pack, cmsgpack.unpack
+  fields, changed, settings = {}, {}, decode_constant(args[1])
+
+  -- The store's clock is the only one, so skew between hosts changes no decision.
+  now = settings.now_ms
+  if not now then
+    local time = call('TIME')
+    now = time[1] * 1000 + math.floor(time[2] / 1000)
+  end
+end
+
+local function perform(op)
+  op.plan = op.plan and decode_constant(op.plan)
+  op.booking = op.booking and decode_constant(op.booking)
+  local answer = operations[op.op](op)
+  if answer.repeated then
     -- WAIT covers only a connection's own writes, and the first attempt may not have been copied.
     call('INCR', REPEATS)
   end
+  return answer
 end
-flush_fields()
-return encode({now, answers})
+
+local function run_batch(keys, args)
+  begin(keys, args)
+  local answers = {}
+  for index, op in ipairs(decode(args[2])) do
+    -- One damaged record must not fail the calls that share its batch.
+    local succeeded, answer = pcall(perform, op)
+    if not succeeded then
+      answer = {error = type(answer) == 'table' and answer.err or answer}
+    end
+    -- An empty table would be packed as a list.
+    answers[index] = next(answer) and answer or {verdict = 'done'}
+  end
+  flush_fields()
+  return encode({now, answers})
+end

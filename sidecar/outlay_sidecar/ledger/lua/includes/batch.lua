@@ -1,30 +1,58 @@
--- What every operation in one script call shares.
---
--- KEYS[1..11]  the shard's indexes and tallies, in the order below
--- KEYS[12..]   every other key that an operation names
--- ARGV[1]      msgpack: retention_ms, audit_rows, lease_ms, run_idle_ms, max_width, now_ms (tests)
--- ARGV[2]      msgpack: the operations
---
+-- What every operation in one call shares. `main.lua` sets these at the start of each.
 -- Numbers travel as msgpack because cjson would round them to 14 digits.
 
-local LEASES, RUNS, OPEN_RUNS, STANDING, PENDING, NOTICES = unpack(KEYS, 1, 6)
-local USAGE_TALLY, TOOL_TALLY, REFUSAL_TALLY, RUN_TALLY, REPEATS = unpack(KEYS, 7, 11)
+local LEASES, RUNS, OPEN_RUNS, STANDING, PENDING, NOTICES
+local USAGE_TALLY, TOOL_TALLY, REFUSAL_TALLY, RUN_TALLY, REPEATS
+local call, encode, decode
+local settings, now
+
 local MINUTE_MS, HOUR_MS, DAY_MS = 60000, 3600000, 86400000
 local NONE = {}
-
-local call, encode, decode = redis.call, cmsgpack.pack, cmsgpack.unpack
-local settings = decode(ARGV[1])
 local operations = {}
 
--- The store's clock is the only one, so skew between hosts changes no decision.
-local now = settings.now_ms
-if not now then
-  local time = call('TIME')
-  now = time[1] * 1000 + math.floor(time[2] / 1000)
+-- Decoding is most of a call's work, so tables are kept between calls, under their own bytes.
+-- Every value is still read from the store: this is never a source of truth.
+local MAX_MEMO_BYTES = 2 ^ 20
+local constants, lent, memo_bytes = {}, {}, 0
+
+local function make_room(bytes)
+  memo_bytes = memo_bytes + bytes
+  if memo_bytes > MAX_MEMO_BYTES then
+    constants, lent, memo_bytes = {}, {}, bytes
+  end
+end
+
+-- For an argument that is sent again and again. The table must not be changed.
+local function decode_constant(bytes)
+  local value = constants[bytes]
+  if not value then
+    value = decode(bytes)
+    make_room(#bytes)
+    constants[bytes] = value
+  end
+  return value
+end
+
+-- For a stored value. The caller may change the table, so the memo gives it up.
+local function decode_stored(bytes)
+  local value = lent[bytes]
+  if not value then
+    return decode(bytes)
+  end
+  lent[bytes], memo_bytes = nil, memo_bytes - #bytes
+  return value
+end
+
+-- The table must not be changed afterwards.
+local function encode_stored(value)
+  local bytes = encode(value)
+  make_room(#bytes)
+  lent[bytes] = value
+  return bytes
 end
 
 -- Hash fields are read once per batch, and written once at its end.
-local fields, changed = {}, {}
+local fields, changed
 
 local function read_field(key, field)
   local hash = fields[key]
@@ -35,7 +63,7 @@ local function read_field(key, field)
   local value = hash[field]
   if not value then
     local stored = call('HGET', key, field)
-    value = stored and decode(stored)
+    value = stored and decode_stored(stored)
     hash[field] = value
   end
   return value
@@ -43,14 +71,16 @@ end
 
 local function write_field(key, field, value)
   fields[key][field] = value
-  if not changed[value] then
-    changed[value] = {key, field}
-  end
+  changed[value] = true
 end
 
 local function flush_fields()
-  for value, place in pairs(changed) do
-    call('HSET', place[1], place[2], encode(value))
+  for key, hash in pairs(fields) do
+    for field, value in pairs(hash) do
+      if changed[value] then
+        call('HSET', key, field, encode_stored(value))
+      end
+    end
   end
 end
 

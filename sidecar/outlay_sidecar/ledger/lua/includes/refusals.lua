@@ -10,7 +10,6 @@ local function note_refusal(op, obstacle, event, mode)
   local totals = tally(
     REFUSAL_TALLY, table.concat({op.plan.service, obstacle.budget or '', target.kind, limit, mode}, '\t'))
   count(totals, 'count')
-  totals.last_ms = now
   audit(op.plan.trails, {
     event = event, subject = op.subject, budget = obstacle.budget or target.kind, limit = limit,
     limit_value = obstacle.cap, observed = obstacle.observed,

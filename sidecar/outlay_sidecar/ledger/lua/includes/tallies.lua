@@ -5,10 +5,10 @@
 -- Agents choose the labels. As a tally fills, new series lose their model or tool, which leaves
 -- room for other services, and at last their service. What is left comes from a closed set.
 local MAX_DETAILED, MAX_SERIES = 400, 500
-local DETAIL = {[USAGE_TALLY] = '\t.*', [TOOL_TALLY] = '\t[^\t]*$'}
 
 local function without_detail(key, series)
-  return DETAIL[key] and series:gsub(DETAIL[key], function(labels)
+  local detail = key == USAGE_TALLY and '\t.*' or key == TOOL_TALLY and '\t[^\t]*$'
+  return detail and series:gsub(detail, function(labels)
     return (labels:gsub('\t[^\t]*', '\tother'))
   end) or series
 end

@@ -1,6 +1,7 @@
 -- grant: raises the caps on some accounts, once per `call` key.
 --
--- call, places, trails  as for settle
+-- places   the accounts, as {key, field} pairs
+-- trails   where to record it
 -- amounts  by measure
 -- subject  who and why
 

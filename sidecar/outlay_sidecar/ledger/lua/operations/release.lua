@@ -1,13 +1,23 @@
 -- release: gives back a model call that surely cost nothing, or a tool call that had no effect.
 --
--- id, call, places, trails, subject, series  as for settle; no places if the call is unknown
+-- id, call, booking  as for settle
 -- sent  the provider saw the request, so it still counts as one
 --
 -- state: released, or the state that the call had already reached
 
+-- For calibration: what a run gives back still had to fit under its caps.
+local function note_needed(run, returned)
+  local needed, spent = run.needed or {}, run.spent
+  for measure in pairs(returned) do
+    needed[measure] = math.max(needed[measure] or 0, spent[measure] or 0)
+  end
+  needed.tool_calls = math.max(needed.tool_calls or 0, (spent.writes or 0) + (spent.destructive or 0))
+  run.needed = needed
+end
+
 function operations.release(op)
   local record = read_record(op.call)
-  if record and not op.places and record.ticket then
+  if record and not op.booking and record.ticket then
     -- The reservation landed after the sidecar looked for it.
     return {state = record.state, ticket = record.ticket}
   elseif record and not record.ticket then
@@ -17,17 +27,20 @@ function operations.release(op)
     local returned = ONE_REQUEST
     if record.state == 'charged' then
       returned = record.amounts
-      count(tally(TOOL_TALLY, op.series), 'refunds')
-      audit(op.trails, {event = 'refund', subject = op.subject, amounts = returned})
+      count(tally(TOOL_TALLY, op.booking.series), 'refunds')
+      audit(op.booking.trails, {event = 'refund', subject = op.booking.subject, amounts = returned})
     else
       withdraw(op, record, accounts)
       if op.sent then
         returned = NONE
-        count(tally(USAGE_TALLY, op.series), 'model_requests', record.state == 'held' and 1 or 0)
-        audit(op.trails, {event = 'rejected', subject = op.subject})
+        count(tally(USAGE_TALLY, op.booking.series), 'model_requests', record.state == 'held' and 1 or 0)
+        audit(op.booking.trails, {event = 'rejected', subject = op.booking.subject})
       end
     end
     for _, account in ipairs(accounts) do
+      if account.service then
+        note_needed(account, returned)
+      end
       add_amounts(account.spent, returned, -1)
     end
   end

@@ -25,6 +25,9 @@ local function hold(op, accounts)
     if op.plan.targets[index].kind == 'run' then
       account.needed = account.needed or {}
       account.needed.wall_ms = now - account.started_ms
+      for measure in pairs(op.unknown or NONE) do
+        account.needed[measure] = 2 ^ 53 -- no cap would have let this call through
+      end
     end
   end
   local tools = op.wants_tools and tool_budget(op.plan, accounts)

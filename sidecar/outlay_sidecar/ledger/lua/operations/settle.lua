@@ -1,8 +1,7 @@
 -- settle: turns a hold into spend, in the accounts and windows that granted it.
 --
 -- id, call        the call's id, and the key of its record
--- places, trails  its accounts and audit trails
--- subject, series what the audit trail and the tallies call it
+-- booking         its accounts and audit trails: see `ledger/records.py`; absent if it is unknown
 -- bill            what it used; without it, the hold is charged as an upper bound, and one later
 --                 settlement or release may correct that
 -- needed          the least that the call had to be able to hold, for calibration
@@ -26,17 +25,17 @@ local function withdraw(op, record, accounts)
     add_amounts(account.spent, record.amounts, -1)
     account.uncertain = math.max((account.uncertain or 0) - 1, 0)
   end
-  local totals = tally(USAGE_TALLY, op.series)
+  local totals = tally(USAGE_TALLY, op.booking.series)
   for measure, amount in pairs(record.amounts) do
     count(totals, 'returned:' .. measure, amount)
   end
 end
 
 local function revisit_for(op)
-  local accounts, lost = revisit(op.places)
+  local accounts, lost = revisit(op.booking.places)
   if lost then
-    count(tally(USAGE_TALLY, op.series), 'lost')
-    audit(op.trails, {event = 'lost', subject = op.subject})
+    count(tally(USAGE_TALLY, op.booking.series), 'lost')
+    audit(op.booking.trails, {event = 'lost', subject = op.booking.subject})
   end
   return accounts, lost
 end
@@ -47,9 +46,7 @@ local function note_cut(op, accounts)
       accounts[index].stopped_by = op.cut.measure
     end
   end
-  local totals = tally(REFUSAL_TALLY, op.cut.series)
-  count(totals, 'count')
-  totals.last_ms = now
+  count(tally(REFUSAL_TALLY, op.cut.series), 'count')
 end
 
 local function lease_is_due(id)
@@ -64,13 +61,13 @@ function operations.settle(op)
     return {state = 'unknown'}
   end
   local correcting = record.state == 'upper_bound' and op.bill
-  local is_open = op.places and (record.state == 'held' or correcting)
+  local is_open = op.booking and (record.state == 'held' or correcting)
   if not is_open or (op.if_due and not lease_is_due(op.id)) then
     return {state = record.state, amounts = record.amounts, repeated = true}
   end
 
   local accounts, lost = revisit_for(op)
-  local charge, totals = op.bill or record.amounts, tally(USAGE_TALLY, op.series)
+  local charge, totals = op.bill or record.amounts, tally(USAGE_TALLY, op.booking.series)
   withdraw(op, record, accounts)
   for _, account in ipairs(accounts) do
     if account.needed then
@@ -93,13 +90,13 @@ function operations.settle(op)
     count(totals, 'upper_bounds', op.bill and 0 or 1)
     count(totals, 'unpriced', op.unpriced and 1 or 0)
   end
-  audit(op.trails, {
+  audit(op.booking.trails, {
     event = correcting and 'corrected' or op.if_due and 'expired' or 'model_call',
-    subject = op.subject, amounts = charge, upper_bound = not op.bill or nil, cut_short = op.cut and true,
+    subject = op.booking.subject, amounts = charge, upper_bound = not op.bill or nil, cut_short = op.cut and true,
   })
   if op.overrun then
     count(totals, 'overruns')
-    audit(op.trails, {event = 'overrun', subject = op.subject, amounts = record.amounts})
+    audit(op.booking.trails, {event = 'overrun', subject = op.booking.subject, amounts = record.amounts})
   end
   if op.cut then
     note_cut(op, accounts)
