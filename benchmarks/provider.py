@@ -102,6 +102,9 @@ class _Connection(asyncio.Protocol):
             self._transport.write(_response(json.dumps(billed).encode()))
             billed.clear()
             return
+        if self._parser.get_method() != b"POST":
+            self._transport.write(_response(b'{"data":[]}'))
+            return
         # Settings are near one end or the other, so a long prompt costs nothing to skip.
         body = bytes(self._body if len(self._body) < 600 else self._body[:300] + self._body[-300:])
         asked = dict(_SETTING.findall(body))
