@@ -1,5 +1,6 @@
 import pytest
 
+from outlay.formats.anthropic_threads import THREADS
 from outlay.formats.openai_responses_usage import ITEM_TOKENS
 from outlay.formats.prompts import BILLED
 
@@ -7,4 +8,5 @@ from outlay.formats.prompts import BILLED
 @pytest.fixture(autouse=True)
 def _nothing_billed_yet():
     BILLED.clear()
+    THREADS.clear()
     ITEM_TOKENS.clear()

@@ -147,6 +147,46 @@ def test_the_tools_on_offer_are_those_that_the_client_runs(endpoint, body):
     assert Exchange(endpoint, body).format.offered_tools(body) == ["a", "b"]
 
 
+def thread_turn(previous, **body):
+    thread = (
+        {"type": "continue", "previous_message_id": previous} if previous else {"type": "create"}
+    )
+    return Exchange("messages", {"messages": [user("Hi")], "thread": thread, **body})
+
+
+def test_a_thread_is_told_only_when_the_count_changes():
+    told, previous = [], None
+    for number, note in enumerate(["3 of 3", "3 of 3", "3 of 3", "2 of 3"]):
+        exchange = thread_turn(previous)
+        sent = exchange.noted(note)
+        assert "system" not in sent
+        told.append(note in str(sent["messages"]))
+        previous = exchange.billed(10, id=f"msg_{number}").reply.id
+    assert told == [True, False, False, True]
+
+
+def test_a_thread_keeps_the_tools_of_its_first_request():
+    search = {"type": "web_search_20250305", "name": "web_search", "max_uses": 2}
+    thread_turn(None, tools=[{"name": "pay"}, search]).billed(10, id="msg_1")
+    thread_turn("msg_1").billed(20, id="msg_2")
+    third = thread_turn("msg_2")
+    assert third.format.offered_tools(third.request.body) == ["pay"]
+    assert third.demand["units"] == {"web_searches": 2}
+
+
+@pytest.mark.parametrize(
+    ("endpoint", "body"),
+    [
+        ("messages", {"thread": {"type": "continue", "previous_message_id": "unseen"}}),
+        ("responses", {"prompt": {"id": "pmpt_1"}}),
+        ("gemini", {"cachedContent": "cachedContents/1"}),
+        ("converse", {"promptVariables": {}}),
+    ],
+)
+def test_the_provider_may_keep_tools_that_the_request_does_not_list(endpoint, body):
+    assert Exchange(endpoint, body).format.offered_tools(body) == ["*"]
+
+
 VERTEX = "/v1/projects/p/locations/l/publishers"
 
 

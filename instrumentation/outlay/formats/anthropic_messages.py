@@ -3,6 +3,7 @@
 from typing import Any
 
 from outlay.billing import Demand
+from outlay.formats import anthropic_threads as threads
 from outlay.formats.anthropic_usage import MessagesReply
 from outlay.formats.base import SUPERSEDES, Format, Request, hosted_tool, limit_output
 from outlay.formats.fields import (
@@ -105,10 +106,10 @@ class Messages(Format):
     def _bound(self, request: Request, demand: Demand) -> None:
         body = request.body
         lineage = ("messages", request.host, demand["model"], request.headers.get("anthropic-beta"))
-        continues = label(obj(body.get("thread")).get("previous_message_id"))
+        continues = threads.previous_id(body)
         prompt = Prompt(MessagesMeter(body), lineage, listed(body.get("messages")), continues)
         request.prompt = prompt
-        hosted = [tool for tool in objects(body.get("tools")) if not _runs_on_client(tool)]
+        hosted = [tool for tool in threads.tools_of(body) if not _runs_on_client(tool)]
         edits = objects(obj(body.get("context_management")).get("edits"))
         compacts = _may_compact(edits, UNKNOWN if hosted else prompt.bound)
         # What is cleared from one request may be billed in the next.
@@ -141,13 +142,15 @@ class Messages(Format):
         return {**body, "max_tokens": tokens}
 
     def offered_tools(self, body: Json) -> list[str]:
-        tools = filter(_runs_on_client, objects(body.get("tools")))
+        tools = filter(_runs_on_client, threads.tools_of(body))
         return [label(tool.get("name") or tool.get("type")) for tool in tools]
 
     def _with_note(self, body: Json, note: str, request: Request) -> Json:
-        if body.get("thread"):  # the provider keeps the messages, and would keep every note
-            system = [*_blocks(body.get("system")), {"type": "text", "text": SUPERSEDES + note}]
-            return {**body, "system": system}
+        if body.get("thread"):
+            # It keeps every turn and takes no new system prompt, so it is told only of changes.
+            if note == threads.last_note(body):
+                return body
+            note = SUPERSEDES + note
         *earlier, last = body["messages"]
         if last["role"] == "assistant" or (earlier and _awaits_only_results(earlier[-1])):
             return body

@@ -1,6 +1,7 @@
 """Replies from Anthropic's Messages API."""
 
 from outlay.billing import Usage
+from outlay.formats import anthropic_threads
 from outlay.formats.base import Reply, Request, ToolCall
 from outlay.formats.fields import (
     Json,
@@ -52,6 +53,8 @@ class MessagesReply(Reply):
     def _begin(self, message: Json, calls: list[ToolCall]) -> None:
         calls += _tool_calls(objects(message.get("content")))
         self._identify(message.get("id"), message.get("model"))
+        if self.id and self.request.body.get("thread"):
+            anthropic_threads.remember(self.id, self.request.body, self.request.note)
         self._report = dict(obj(message.get("usage")))
 
     def _bill_report(self) -> None:

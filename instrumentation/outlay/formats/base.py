@@ -10,8 +10,9 @@ from outlay.formats.fields import MALFORMED, label
 from outlay.formats.fields import Json as Json
 from outlay.formats.prompts import Prompt
 
-# Where the provider keeps the conversation, a note goes with the instructions, which it does not
-# keep. The conversation may still hold the note from its first request.
+# Among offered tools, stands for those that the provider keeps and the request does not list.
+UNLISTED_TOOLS = "*"
+# Begins a note in a conversation that the provider keeps, and which may hold an older one.
 SUPERSEDES = "Current, in place of any such count in the conversation:\n"
 
 _OTHER_WORK = frozenset({"units", "others"})
@@ -34,6 +35,7 @@ class Request:
     headers: Mapping[str, str] = field(default_factory=dict)  # by lower-case name
     size: int = 0  # bytes in the encoded body
     files: int | None = None  # how many files the form uploads
+    note: str | None = None  # left here by `Format.with_note`
     prompt: Prompt | None = None  # left here by `Format.demand`, for the reply to remember
 
 
@@ -174,6 +176,7 @@ class Format(ABC):
             noted = self._with_note(body, note, request)
         except MALFORMED:
             return body
+        request.note = None if noted is body else note
         if request.prompt:
             request.prompt.noted = any(noted.get(name) is not body.get(name) for name in _TURNS)
         return noted

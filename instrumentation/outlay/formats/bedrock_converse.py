@@ -4,7 +4,15 @@ from typing import Any
 
 from outlay.billing import Demand, Usage
 from outlay.formats.anthropic_messages import DEFINED_TOOLSET_TOKENS, lowest_limit
-from outlay.formats.base import Format, Reply, Request, ToolCall, hosted_tool, limit_output
+from outlay.formats.base import (
+    UNLISTED_TOOLS,
+    Format,
+    Reply,
+    Request,
+    ToolCall,
+    hosted_tool,
+    limit_output,
+)
 from outlay.formats.fields import (
     Json,
     add_options,
@@ -158,6 +166,11 @@ class Converse(BedrockFormat):
         return {**body, "inferenceConfig": {**config, _limit_field(config): tokens}}
 
     def offered_tools(self, body: Json) -> list[str]:
+        if "promptVariables" in body or not body.keys() & {
+            "messages",
+            "toolConfig",
+        }:  # a managed prompt
+            return [UNLISTED_TOOLS]
         tools = objects(obj(body.get("toolConfig")).get("tools"))
         return [label(obj(tool["toolSpec"]).get("name")) for tool in tools if "toolSpec" in tool]
 

@@ -2,11 +2,21 @@
 
 import re
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 from outlay.billing import ANY_SHARE, Demand, Usage
 from outlay.formats.base import Format, Request
-from outlay.formats.fields import Json, add_units, count, label, listed, obj, objects
+from outlay.formats.fields import (
+    Json,
+    add_units,
+    count,
+    label,
+    listed,
+    obj,
+    objects,
+    stated,
+    tokens_used,
+)
 from outlay.formats.meter import Meter
 
 MODALITIES = ("audio", "image", "video")
@@ -63,6 +73,31 @@ def bound_output_modalities(demand: Demand, asked: Any) -> None:
     for kind in MODALITIES:
         if kind in wanted:
             add_units(demand, {f"output_{kind}_tokens": ANY_SHARE})
+
+
+class UsageFields(NamedTuple):
+    """What one of Google's APIs calls each count, and each list that splits one by modality."""
+
+    prompt: str
+    tool_prompt: str
+    cached: str
+    answer: str
+    thoughts: str
+    splits: tuple[str, str, str, str]  # of the first four
+    split_count: str
+
+    def read(self, report: Json) -> Usage:
+        thoughts = count(report.get(self.thoughts))
+        usage = tokens_used(
+            stated(report, self.prompt) + count(report.get(self.tool_prompt)),
+            count(report.get(self.answer)) + thoughts,
+            reasoning=thoughts,
+            cache_read=count(report.get(self.cached)),
+        )
+        units = ("input_{}_tokens", "input_{}_tokens", "cache_{}_read_tokens", "output_{}_tokens")
+        for unit, split in zip(units, self.splits, strict=True):
+            add_modalities(usage, unit, report.get(split), self.split_count)
+        return usage
 
 
 def add_modalities(usage: Usage, unit: str, details: Any, count_field: str) -> None:

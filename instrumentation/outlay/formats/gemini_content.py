@@ -3,25 +3,22 @@
 from typing import Any
 
 from outlay.billing import Demand
-from outlay.formats.base import Reply, Request, ToolCall, hosted_tool, limit_output
+from outlay.formats.base import UNLISTED_TOOLS, Reply, Request, ToolCall, hosted_tool, limit_output
 from outlay.formats.fields import (
     Json,
     add_options,
     add_units,
-    count,
     label,
     limit,
     listed,
     obj,
     objects,
     repeats,
-    stated,
-    tokens_used,
 )
 from outlay.formats.gemini_common import (
     GoogleFormat,
     GoogleMeter,
-    add_modalities,
+    UsageFields,
     bound_output_modalities,
     get,
     snake,
@@ -33,6 +30,20 @@ from outlay.formats.prompts import Prompt
 CLIENT_TOOLS = ("function_declarations", "computer_use")
 VERTEX_COUNTED_FIELDS = ("contents", "system_instruction", "tools", "generation_config")
 VERTEX_TIERS = {"ON_DEMAND": "standard", "ON_DEMAND_PRIORITY": "priority", "ON_DEMAND_FLEX": "flex"}
+USAGE = UsageFields(
+    prompt="promptTokenCount",
+    tool_prompt="toolUsePromptTokenCount",
+    cached="cachedContentTokenCount",
+    answer="candidatesTokenCount",
+    thoughts="thoughtsTokenCount",
+    splits=(
+        "promptTokensDetails",
+        "toolUsePromptTokensDetails",
+        "cacheTokensDetails",
+        "candidatesTokensDetails",
+    ),
+    split_count="tokenCount",
+)
 
 
 class ContentMeter(GoogleMeter):
@@ -111,18 +122,7 @@ class ContentReply(Reply):
                 self._used_maps |= any("maps" in chunk for chunk in chunks)
 
     def _read_usage(self, report: Json) -> None:
-        read = stated(report, "promptTokenCount") + count(report.get("toolUsePromptTokenCount"))
-        thoughts = count(report.get("thoughtsTokenCount"))
-        written = count(report.get("candidatesTokenCount")) + thoughts
-        cached = count(report.get("cachedContentTokenCount"))
-        usage = tokens_used(read, written, reasoning=thoughts, cache_read=cached)
-        for unit, field in (
-            ("input_{}_tokens", "promptTokensDetails"),
-            ("input_{}_tokens", "toolUsePromptTokensDetails"),
-            ("cache_{}_read_tokens", "cacheTokensDetails"),
-            ("output_{}_tokens", "candidatesTokensDetails"),
-        ):
-            add_modalities(usage, unit, report.get(field), "tokenCount")
+        usage = USAGE.read(report)
         searches = len(self._queries)
         if GenerateContent().model(self.request).startswith(("gemini-1", "gemini-2")):
             searches = min(searches, 1)  # these bill the grounded prompt, not its queries
@@ -160,6 +160,8 @@ class GenerateContent(GoogleFormat):
         return {**body, field: {**config, spelling(config, "maxOutputTokens"): tokens}}
 
     def offered_tools(self, body: Json) -> list[str]:
+        if get(body, "cachedContent"):
+            return [UNLISTED_TOOLS]
         return [
             label(function.get("name"))
             for tool in listed(body.get("tools"))

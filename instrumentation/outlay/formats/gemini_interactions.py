@@ -22,16 +22,28 @@ from outlay.formats.fields import (
     listed,
     obj,
     objects,
-    stated,
-    tokens_used,
 )
-from outlay.formats.gemini_common import GoogleMeter, add_modalities, bound_output_modalities
+from outlay.formats.gemini_common import GoogleMeter, UsageFields, bound_output_modalities
 from outlay.formats.meter import UNKNOWN
 from outlay.formats.prompts import Prompt
 
 CLIENT_TOOLS = ("function", "computer_use")
 MEDIA = ("image", "audio", "video", "document")
 GROUNDING_UNITS = {"google_search": "web_searches", "google_maps": "maps_searches"}
+USAGE = UsageFields(
+    prompt="total_input_tokens",
+    tool_prompt="total_tool_use_tokens",
+    cached="total_cached_tokens",
+    answer="total_output_tokens",
+    thoughts="total_thought_tokens",
+    splits=(
+        "input_tokens_by_modality",
+        "tool_use_tokens_by_modality",
+        "cached_tokens_by_modality",
+        "output_tokens_by_modality",
+    ),
+    split_count="tokens",
+)
 
 
 class InteractionMeter(GoogleMeter):
@@ -86,25 +98,16 @@ class InteractionReply(Reply):
         self.deferred = False
         self._finish(interaction.get("status"), "incomplete")
         report = interaction["usage"]
-        read = stated(report, "total_input_tokens") + count(report.get("total_tool_use_tokens"))
-        thoughts = count(report.get("total_thought_tokens"))
-        written = count(report.get("total_output_tokens")) + thoughts
-        cached = count(report.get("total_cached_tokens"))
-        usage = tokens_used(read, written, reasoning=thoughts, cache_read=cached)
-        for unit, field in (
-            ("input_{}_tokens", "input_tokens_by_modality"),
-            ("input_{}_tokens", "tool_use_tokens_by_modality"),
-            ("cache_{}_read_tokens", "cached_tokens_by_modality"),
-            ("output_{}_tokens", "output_tokens_by_modality"),
-        ):
-            add_modalities(usage, unit, report.get(field), "tokens")
+        usage = USAGE.read(report)
         for tool in objects(report.get("grounding_tool_count")):
             if grounding := GROUNDING_UNITS.get(label(tool.get("type"))):
                 add_units(usage, {grounding: count(tool.get("count"))})
         add_options(usage, service_tier=interaction.get("service_tier"))
         self._bill(usage)
         if self.id and self.request.prompt:
-            self.request.prompt.remember_reply(self.id, read, written)
+            self.request.prompt.remember_reply(
+                self.id, usage["input_tokens"], usage["output_tokens"]
+            )
 
 
 class Interactions(Format):

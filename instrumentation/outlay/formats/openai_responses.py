@@ -3,7 +3,7 @@
 from typing import Any
 
 from outlay.billing import Demand
-from outlay.formats.base import SUPERSEDES, Request, hosted_tool, limit_output
+from outlay.formats.base import SUPERSEDES, UNLISTED_TOOLS, Request, hosted_tool, limit_output
 from outlay.formats.fields import (
     MOST_REPEATS,
     Json,
@@ -144,7 +144,7 @@ class Responses(OpenAIFormat):
         for item in objects(body.get("input")):
             if item.get("type") in ("additional_tools", "tool_search_output"):
                 tools += objects(item.get("tools"))
-        names = []
+        names = [UNLISTED_TOOLS] if body.get("prompt") else []
         for tool in filter(_runs_on_client, tools):
             for member in objects(tool.get("tools")) or [tool]:
                 kind = label(member.get("type")).removesuffix("_use_preview")
