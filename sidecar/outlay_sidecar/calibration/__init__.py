@@ -1,0 +1,1 @@
+"""`outlay calibrate`: caps recommended from recorded runs."""

@@ -1,0 +1,44 @@
+"""Renders a study as one HTML file that loads nothing and runs no script."""
+
+from collections.abc import Mapping
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from outlay_sidecar.calibration import wording
+from outlay_sidecar.calibration.draft import draft_policy
+from outlay_sidecar.calibration.plots import plot_of
+from outlay_sidecar.calibration.runs import ServiceRuns
+from outlay_sidecar.calibration.study import Study
+from outlay_sidecar.cli.amounts import limit_name
+from outlay_sidecar.cli.output import plain
+
+# In the order that they are shown.
+_TITLES = {
+    "max_cost_nanos": "Cost",
+    "max_model_requests": "Model requests",
+    "max_writes": "Writes",
+    "max_destructive": "Destructive calls",
+    "max_input_tokens": "Input tokens",
+    "max_output_tokens": "Output tokens",
+    "max_turns": "Turns",
+    "max_wall_ms": "Wall time",
+}
+
+
+def render_report(study: Study, services: Mapping[str, ServiceRuns]) -> str:
+    templates = Environment(
+        loader=PackageLoader(__package__),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    templates.filters |= {"plain": plain, "limit_name": limit_name}
+    return templates.get_template("report.html").render(
+        study=study,
+        services=services,
+        draft=draft_policy(study),
+        titles=_TITLES,
+        wording=wording,
+        plot_of=plot_of,
+    )

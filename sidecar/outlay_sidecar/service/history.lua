@@ -1,0 +1,14 @@
+#!lua flags=no-writes
+-- Reads the same fields of many hashes. As one command, it costs the sidecar's event loop a
+-- fraction of what a pipeline would.
+--
+-- KEYS  the hashes
+-- ARGV  the fields
+--
+-- Returns each hash's values, in order.
+
+local rows = {}
+for index, key in ipairs(KEYS) do
+  rows[index] = redis.call('HMGET', key, unpack(ARGV))
+end
+return rows
