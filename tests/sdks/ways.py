@@ -20,6 +20,7 @@ models:
 ANSWER = Answer("Hello there.", input_tokens=3, output_tokens=7)
 COST_NANOS = 3 * 1_000 + 7 * 1_000_000
 PROMPT = "Say hello"
+KEY = "sk-provider-key"
 AWS = {"key": "AKIDTEST", "secret": "aws-secret", "region": "us-east-1"}
 CLAUDE = "anthropic.claude-house"
 SCHEMA = {"type": "object", "properties": {}}
@@ -85,7 +86,7 @@ def openai_client(call, aio=False, azure=False, bedrock=False, aiohttp=False, le
 
     options = {"max_retries": call.retries}
     if azure:
-        options |= {"azure_endpoint": call.url, "api_version": "2025-01-01", "api_key": "key"}
+        options |= {"azure_endpoint": call.url, "api_version": "2025-01-01", "api_key": KEY}
         return closing((openai.AsyncAzureOpenAI if aio else openai.AzureOpenAI)(**options))
     if bedrock:
         from openai.providers import bedrock
@@ -97,7 +98,7 @@ def openai_client(call, aio=False, azure=False, bedrock=False, aiohttp=False, le
             secret_access_key=AWS["secret"],
         )
     else:
-        options |= {"base_url": call.url + "/v1", "api_key": "key"}
+        options |= {"base_url": call.url + "/v1", "api_key": KEY}
     if aiohttp:
         options["http_client"] = openai.DefaultAioHttpClient()
     if legacy:
@@ -151,7 +152,7 @@ def messages_body(call):
 async def messages(call, stream=False, aio=False, bedrock=False, vertex=False):
     import anthropic
 
-    kind, options = "Anthropic", {"api_key": "key"}
+    kind, options = "Anthropic", {"api_key": KEY}
     if bedrock:
         kind = "AnthropicBedrock"
         options = {"aws_access_key": AWS["key"], "aws_secret_key": AWS["secret"]}
@@ -180,7 +181,7 @@ def google_client(call, httpx=False, vertex=False):
         import httpx2
 
         options["httpx_async_client"] = httpx2.AsyncClient(verify=False)
-    who = {"api_key": "key"}
+    who = {"api_key": KEY}
     if vertex:
         who = {"vertexai": True, "project": "p", "location": "global"}
         who["credentials"] = Credentials("token")
@@ -294,3 +295,15 @@ async def plain(call, stream=False, **library):
 
 
 STREAMS = [name for name in WAYS if name.endswith("stream")]
+HELLO = {"model": "house", "messages": [{"role": "user", "content": PROMPT}], "max_tokens": 100}
+
+
+def charges(run):
+    """Output tokens, and whether they are an upper bound, for each call in the run's audit."""
+    record = run.record()
+    assert record["held"]["cost_nanos"] == 0
+    return [
+        (row["amounts"].get("output_tokens", 0), row.get("upper_bound", False))
+        for row in record["audit"]
+        if row["event"] in ("model_call", "corrected")
+    ]

@@ -50,8 +50,8 @@ class Attempt(ABC):
     async def read(self, response: Any) -> bytes: ...
 
     @abstractmethod
-    async def watch(self, response: Any, tap: "Tap") -> None:
-        """Make the response's body pass through the tap as the caller reads it."""
+    async def watch(self, response: Any, tap: "Tap") -> Any:
+        """The response, with a body that passes through the tap as the caller reads it."""
 
     def head(self, response: Any) -> tuple[int, Mapping[str, str]]:
         return response.status_code, response.headers

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from outlay import holds, session, spans
 from outlay.billing import Demand
 from outlay.calls import attributes, deferred
+from outlay.errors import OutlayError
 from outlay.formats.base import Format, Json, Reply, Request, ToolCall
 from outlay.protocol import Message
 from outlay.waiting import Mode
@@ -46,7 +47,7 @@ class Call:
             if offered or hold.tools is not None:
                 from outlay.tools import gate
 
-                call.gates_tools = gate.watches(offered)
+                call.gates_tools = gate.watches(offered, hold.scope, request.body)
             body = request.body
             if rewritable:
                 body = await call._rewrite(mode, request, wire_format, offered)
@@ -88,7 +89,7 @@ class Call:
 
     def end(self, failure: Failure = None) -> None:
         """Charge the usage if the reply gave it, else the whole hold. Later usage corrects that."""
-        deferred.track(self)
+        deferred.track(self, refused=isinstance(failure, OutlayError))
         if (usage := self.reply.usage) is not None:
             self.hold.settle(usage, self.was_cut, self._stop_span("settled", failure))
         else:

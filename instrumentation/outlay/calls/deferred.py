@@ -16,14 +16,14 @@ MAX_REMEMBERED = 1024
 _calls: "OrderedDict[str | None, Call]" = OrderedDict()
 
 
-def track(call: "Call") -> None:
-    """Remember the call for as long as its work goes on at the provider."""
+def track(call: "Call", refused: bool) -> None:
+    """Remember the call while its work goes on, or while a fetch must be refused again."""
     reply = call.reply
     if reply.deferred and reply.id:
         _calls.setdefault(reply.id, call)
         if len(_calls) > MAX_REMEMBERED:
             _calls.popitem(last=False)
-    elif _calls:
+    elif _calls and not refused:
         _calls.pop(reply.id, None)
 
 

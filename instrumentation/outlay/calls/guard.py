@@ -36,9 +36,7 @@ async def guard(attempt: Attempt) -> Any:
             if wire_format:
                 return await _send_billable(attempt, request, wire_format, is_json)
             response = await attempt.send()
-            if earlier_call:
-                await _observe(attempt, earlier_call, response)
-            return response
+            return await _observe(attempt, earlier_call, response) if earlier_call else response
     except OutlayError as refusal:
         if not from_sdk:
             raise
@@ -81,16 +79,16 @@ async def _send_billable(
         else:
             call.end(error)
         raise
-    await _observe(attempt, call, response)
-    return response
+    return await _observe(attempt, call, response)
 
 
-async def _observe(attempt: Attempt, call: Call, response: Any) -> None:
+async def _observe(attempt: Attempt, call: Call, response: Any) -> Any:
     status, headers = attempt.head(response)
     if 200 <= status < 300:
-        await attempt.watch(response, Tap(call, attempt.mode, headers, attempt.origin.from_sdk))
-    else:
-        _end_rejected(call, status)
+        tap = Tap(call, attempt.mode, headers, attempt.origin.from_sdk)
+        return await attempt.watch(response, tap)
+    _end_rejected(call, status)
+    return response
 
 
 def _end_rejected(call: Call, status: int) -> None:

@@ -90,8 +90,9 @@ class AiohttpAttempt(Attempt):
         content: bytes = await response.read()
         return content
 
-    async def watch(self, response: Any, tap: Tap) -> None:
+    async def watch(self, response: Any, tap: Tap) -> Any:
         await watch(response, tap)
+        return response
 
 
 def _describe_form(form: aiohttp.FormData) -> Form:

@@ -10,7 +10,7 @@ from outlay.calls.origin import Origin
 from outlay.calls.tap import Tap
 from outlay.formats.routes import AWS_SERVICES
 from outlay.patching import part, patch_in
-from outlay.sdks import urllib3
+from outlay.sdks import urllib3_response
 from outlay.waiting import ASYNC, BLOCKING, Mode
 
 
@@ -72,7 +72,7 @@ class BotocoreAttempt(Attempt):
 
     def never_connected(self, error: BaseException) -> bool:
         if self.mode.blocking:
-            return urllib3.never_connected(error)
+            return urllib3_response.never_connected(error)
         from outlay.sdks import aiohttp, httpx
 
         # aiobotocore also reports a lost connection as `EndpointConnectionError`.
@@ -83,11 +83,11 @@ class BotocoreAttempt(Attempt):
         content: bytes = await self.mode.call(lambda: response.content)
         return content
 
-    async def watch(self, response: Any, tap: Tap) -> None:
+    async def watch(self, response: Any, tap: Tap) -> Any:
         if response._content is not None:
             await tap.read_all(response._content)
         elif self.mode.blocking:
-            response.raw = urllib3.TappedResponse(response.raw, tap)
+            response.raw = urllib3_response.TappedResponse(response.raw, tap)
         else:
             from outlay.sdks import aiohttp, httpx
 
@@ -95,3 +95,4 @@ class BotocoreAttempt(Attempt):
                 await httpx.watch(self.mode, response.raw, tap)
             else:
                 await aiohttp.watch(response.raw, tap)
+        return response

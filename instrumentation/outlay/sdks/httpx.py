@@ -98,8 +98,9 @@ class HttpxAttempt(Attempt):
         content: bytes = response.read() if self.mode.blocking else await response.aread()
         return content
 
-    async def watch(self, response: Any, tap: Tap) -> None:
+    async def watch(self, response: Any, tap: Tap) -> Any:
         await watch(self.mode, response, tap)
+        return response
 
 
 async def watch(mode: Mode, response: Any, tap: Tap) -> None:

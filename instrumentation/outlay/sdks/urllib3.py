@@ -1,81 +1,114 @@
-"""Responses of urllib3, which both requests and botocore hand to their callers."""
+"""urllib3, which carries whatever is sent with requests."""
 
-import sys
-from collections.abc import Iterator
+import re
+from contextvars import ContextVar
 from typing import Any
 
-import wrapt
-
+from outlay.calls.attempt import Attempt, Form, host_and_path, read_upload
+from outlay.calls.guard import guard
+from outlay.calls.origin import Origin, origin_of
 from outlay.calls.tap import Tap
+from outlay.patching import part, patch
+from outlay.sdks.urllib3_response import TappedResponse, never_connected
+from outlay.waiting import BLOCKING, run_blocking
 
-CHUNK_BYTES = 1 << 16
+PARAMETERS = (
+    *("method", "url", "body", "headers", "retries", "redirect", "assert_same_host"),
+    *("timeout", "pool_timeout", "release_conn", "chunked", "body_pos"),
+)
+FORM_FIELD = re.compile(rb'form-data; name="([^"]*)"\r\n\r\n(.*?)\r\n--', re.DOTALL)
+
+_under_way: ContextVar[tuple[Any, str] | None] = ContextVar("outlay_urlopen", default=None)
 
 
-def never_connected(error: BaseException | None) -> bool:
-    """Whether urllib3's own error, which each library wraps in its own way, says so."""
-    errors = sys.modules["urllib3.exceptions"]
-    while error is not None and not isinstance(error, errors.HTTPError):
-        error = error.__context__
-    reason = error.reason if isinstance(error, errors.MaxRetryError) else error
-    # `NewConnectionError`, for a refused connection or an unknown name, is one of these.
-    return isinstance(reason, errors.ConnectTimeoutError)
+class _Retry(BaseException):
+    """`urlopen` retries by calling itself. This unwinds it, so that each attempt reserves."""
+
+    def __init__(self, retries: Any) -> None:
+        self.retries, self.last = retries, retries.history[-1]
 
 
-class TappedResponse(wrapt.ObjectProxy):  # type: ignore[type-arg]
-    """Its bytes are always decoded, since the tap must read them."""
+def install(connection_pool: Any) -> None:
+    patch(part(connection_pool, "HTTPConnectionPool"), "urlopen", _urlopen, PARAMETERS)
 
-    def __init__(self, response: Any, tap: Tap) -> None:
-        super().__init__(response)
-        self._self_tap = tap
-        self._self_chunks: Iterator[bytes] | None = None
-        self._self_unread = bytearray()
 
-    def stream(self, amt: int | None = CHUNK_BYTES, decode_content: Any = None) -> Iterator[bytes]:
-        while chunk := self.read1(amt):
-            yield chunk
+def _urlopen(wrapped: Any, pool: Any, args: Any, kwargs: Any) -> Any:
+    options = dict(zip(PARAMETERS, args, strict=False), **kwargs)
+    target = options["url"]
+    if _under_way.get() == (pool, target):
+        raise _Retry(options["retries"])
+    port = "" if pool.port in (None, 80, 443) else f":{pool.port}"
+    # Through a proxy, the target is a whole URL.
+    host, path = host_and_path(f"//{pool.host}{port}{target}" if target[:1] == "/" else target)
+    origin = origin_of(options["method"].upper(), host, path)
+    if origin is None:
+        return wrapped(*args, **kwargs)
 
-    def read1(self, amt: int | None = None, decode_content: Any = None) -> bytes:
-        if not self._self_unread:
-            self._fill(amt)
-        return self._take(amt)
+    def send(options: dict[str, Any]) -> Any:
+        token = _under_way.set((pool, target))
+        try:
+            return wrapped(**options)
+        finally:
+            _under_way.reset(token)
 
-    def read(self, amt: int | None = None, *options: Any, **more_options: Any) -> bytes:
-        wanted = sys.maxsize if amt is None or amt < 0 else amt
-        while len(self._self_unread) < wanted and self._fill(min(wanted, CHUNK_BYTES)):
-            pass
-        return self._take(wanted)
+    options["headers"] = options.get("headers") or pool.headers
+    while True:
+        try:
+            return run_blocking(guard(Urllib3Attempt(origin, host, path, options, send)))
+        except _Retry as retry:
+            options["retries"] = retry.retries
 
-    def readinto(self, buffer: Any) -> int:
-        view = memoryview(buffer).cast("B")
-        chunk = self.read(len(view))
-        view[: len(chunk)] = chunk
-        return len(chunk)
 
-    def readline(self, size: int | None = -1) -> bytes:
-        while b"\n" not in self._self_unread and self._fill(CHUNK_BYTES):
-            pass
-        end = self._self_unread.find(b"\n") + 1 or len(self._self_unread)
-        return self._take(end if size is None or size < 0 else min(size, end))
+class Urllib3Attempt(Attempt):
+    mode = BLOCKING
 
-    def readlines(self) -> list[bytes]:
-        return list(self)
+    def __init__(self, origin: Origin, host: str, path: str, options: Any, send: Any) -> None:
+        self.origin, self.host, self.path = origin, host, path
+        self.method, self.url = options["method"].upper(), options["url"]
+        self.headers = {name.lower(): value for name, value in options["headers"].items()}
+        self._options, self._send = options, send
 
-    def __iter__(self) -> Iterator[bytes]:
-        return iter(self.readline, b"")
+    async def content(self) -> bytes | Form:
+        body = self._options.get("body")
+        content = read_upload(body)
+        if not isinstance(body, str | bytes | None):
+            self._options["body"] = content
+        if not str(self.headers.get("content-type")).startswith("multipart/"):
+            return content
+        fields = FORM_FIELD.findall(content)
+        texts = {name.decode("latin-1"): text.decode(errors="replace") for name, text in fields}
+        return Form(texts, len(content), content.count(b'"; filename="'))
 
-    def close(self) -> None:
-        self._self_tap.close()
-        self.__wrapped__.close()
+    async def send(self) -> Any:
+        return self._send(self._options | {"headers": self._as_spelt(self.headers)})
 
-    def _fill(self, amt: int | None) -> bool:
-        if self._self_chunks is None:
-            source = self.__wrapped__.stream(amt, decode_content=True)
-            self._self_chunks = self._self_tap.iterate(source)
-        chunk = next(self._self_chunks, b"")
-        self._self_unread += chunk
-        return bool(chunk)
+    async def send_instead(self, content: bytes, url: str | None = None) -> Any:
+        headers = self._as_spelt({**self.headers, "content-length": str(len(content))})
+        changes = {"body": content, "url": url or self.url, "headers": headers}
+        return self._send(self._options | changes)
 
-    def _take(self, amt: int | None) -> bytes:
-        taken = bytes(self._self_unread[:amt])
-        del self._self_unread[:amt]
-        return taken
+    def _as_spelt(self, headers: Any) -> dict[str, str]:
+        names = self._options["headers"]
+        return {name: headers[name.lower()] for name in names if name.lower() in headers}
+
+    def never_connected(self, error: BaseException) -> bool:
+        return never_connected(error.last.error if isinstance(error, _Retry) else error)
+
+    def status_in(self, error: BaseException) -> int | None:
+        if isinstance(error, _Retry):
+            return error.last.status  # type: ignore[no-any-return]
+        last = re.fullmatch(r"too many (\d+) error responses", str(getattr(error, "reason", "")))
+        return int(last[1]) if last else None
+
+    def head(self, response: Any) -> Any:
+        return response.status, response.headers
+
+    async def read(self, response: Any) -> bytes:
+        content: bytes = response.data
+        return content
+
+    async def watch(self, response: Any, tap: Tap) -> Any:
+        if self._options.get("preload_content", True):
+            response._body = await tap.read_all(response.data)
+            return response
+        return TappedResponse(response, tap)

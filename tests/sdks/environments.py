@@ -1,0 +1,31 @@
+"""Virtual environments for packages that cannot share the project's, kept between test runs."""
+
+import hashlib
+import os
+import subprocess
+import sys
+
+import pytest
+from filelock import FileLock
+from platformdirs import user_cache_path
+from uv import find_uv_bin
+
+
+def python_with(*requirements):
+    """A Python that has these packages, and not Outlay. Offline, a test skips, or fails in CI."""
+    name = hashlib.sha256(repr((sys.version, requirements)).encode()).hexdigest()[:16]
+    folder = user_cache_path("outlay-tests", ensure_exists=True) / name
+    python, ready = folder / "bin" / "python", folder / "ready"
+    with FileLock(f"{folder}.lock"):
+        if not (ready.exists() and python.exists()):
+            _uv("venv", "--clear", "--python", sys.executable, folder)
+            _uv("pip", "install", "--python", python, *requirements)
+            ready.touch()
+    return python
+
+
+def _uv(*arguments):
+    done = subprocess.run([find_uv_bin(), *arguments], capture_output=True, text=True)
+    if done.returncode:
+        give_up = pytest.fail if os.environ.get("CI") == "true" else pytest.skip
+        give_up(f"could not build an environment: {done.stderr}")

@@ -1,0 +1,97 @@
+"""Unchanged programs on LiteLLM, and on earlier major versions of the SDKs."""
+
+import os
+import subprocess
+import sys
+
+import pytest
+
+from tests.sdks.environments import python_with
+from tests.sdks.ways import COST_NANOS, POLICY
+
+# Each way in turn, until one fails. The last line says how.
+LOOP = """
+try:
+    for ask in itertools.cycle(ways):
+        ask()
+except Exception as error:
+    print(type(error).__name__, error)
+"""
+PRELUDE = """
+import asyncio, itertools, os
+hello = {"messages": [{"role": "user", "content": "Hi"}], "max_tokens": 7}
+"""
+LITELLM = """
+import litellm
+
+async def streamed(**options):
+    return [chunk async for chunk in await litellm.acompletion(**options, stream=True)]
+
+hello["model"] = os.environ["MODEL"]
+run = asyncio.new_event_loop().run_until_complete
+ways = [
+    lambda: litellm.completion(**hello),
+    lambda: list(litellm.completion(**hello, stream=True)),
+    lambda: run(litellm.acompletion(**hello)),
+    lambda: run(streamed(**hello)),
+]
+"""
+SDKS = """
+import anthropic, openai
+
+async def streamed(create):
+    return [chunk async for chunk in await create(**hello, stream=True)]
+
+hello["model"] = "house"
+gpt, claude = openai.OpenAI().chat.completions, anthropic.Anthropic().messages
+run = asyncio.new_event_loop().run_until_complete
+ways = [
+    lambda: gpt.create(**hello),
+    lambda: [chunk.choices[0] for chunk in gpt.create(**hello, stream=True)],
+    lambda: run(streamed(openai.AsyncOpenAI().chat.completions.create)),
+    lambda: claude.create(**hello),
+    lambda: list(claude.create(**hello, stream=True)),
+    lambda: run(streamed(anthropic.AsyncAnthropic().messages.create)),
+]
+try:
+    for ask in itertools.cycle(ways):
+        ask()
+except RuntimeError:
+    ways.reverse()  # so that the other SDK is refused too
+"""
+
+
+@pytest.fixture
+def run_until_stopped(sidecar, provider):
+    """Runs a program under a cap with room for six calls."""
+
+    def run(python, program, **variables):
+        ledger = sidecar(POLICY)
+        command = [sys.executable, "-m", "outlay_sidecar", "run", "--run-id", "r"]
+        command += ["--max-cost", "0.045", "--", python, "-c", PRELUDE + program + LOOP]
+        variables |= provider.env | ledger.env | {"ANTHROPIC_API_BASE": provider.url}
+        done = subprocess.run(command, env=os.environ | variables, capture_output=True, text=True)
+        record = ledger.run("r")
+        assert len(provider.requests) == record["spent"]["model_requests"] == 6, done.stderr
+        assert (record["spent"]["cost_nanos"], record["upper_bound"]) == (6 * COST_NANOS, False)
+        return done.stdout, [row["event"] for row in record["audit"]].count("refused")
+
+    return run
+
+
+@pytest.mark.parametrize("model", ["anthropic/house", "openai/house"])
+def test_litellm_is_charged_once_and_stopped_at_its_cap(model, run_until_stopped):
+    output, refusals = run_until_stopped(python_with("litellm"), LITELLM, MODEL=model)
+
+    assert "BudgetExhausted" in output
+    assert refusals == 1
+
+
+@pytest.mark.parametrize(
+    "versions", [("openai<3", "anthropic<2"), ("openai<2", "anthropic<1")], ids=" ".join
+)
+def test_earlier_major_versions_are_stopped_at_their_cap(versions, run_until_stopped):
+    output, refusals = run_until_stopped(python_with(*versions), SDKS)
+
+    assert output.startswith("BudgetExhausted")
+    assert refusals == 2
