@@ -65,6 +65,10 @@ class Server:
         with socket.socket() as probe:
             return probe.connect_ex(("127.0.0.1", self.port)) == 0
 
+    def kill(self) -> None:
+        self.process.kill()
+        self.process.wait()
+
 
 class Rig:
     """One Redis, with its append-only file on, and one provider, shared by every arm."""
@@ -72,9 +76,13 @@ class Rig:
     def __init__(self, stack: ExitStack) -> None:
         self._stack = stack
         self.folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-        self.redis: Any = RedisServer(self.folder)
-        stack.callback(self.redis.stop)
+        self.redis = self.new_redis()
         self.provider = self.serve(sys.executable, HERE / "provider.py")
+
+    def new_redis(self) -> Any:
+        server = RedisServer(tempfile.mkdtemp(dir=self.folder))
+        self._stack.callback(server.stop)
+        return server
 
     def spawn(self, *command: object, env: Mapping[str, str] | None = None, **options: Any) -> Any:
         process = subprocess.Popen(
@@ -97,9 +105,16 @@ class Rig:
         file.write_text(text)
         return file
 
-    def sidecar(self, policy: str = THREE_BUDGETS, redis_url: str | None = None) -> Server:
+    def sidecar(
+        self,
+        policy: str = THREE_BUDGETS,
+        redis_url: str | None = None,
+        env: Mapping[str, str] | None = None,
+    ) -> Server:
         redis = ("--redis", redis_url or self.redis.url)
-        return self.serve(OUTLAY, "serve", "--policy", self.write(policy), *redis, "--port")
+        return self.serve(
+            OUTLAY, "serve", "--policy", self.write(policy), *redis, "--port", env=env
+        )
 
     def hardcap(self, tokens: int = 10**14, budget: Mapping[str, object] | None = None) -> Server:
         config = {
