@@ -30,7 +30,7 @@ if TYPE_CHECKING:
     from outlay.tools.functions import tool as tool
     from outlay.tools.operations import mark_duplicate as mark_duplicate
     from outlay.tools.operations import operation_key as operation_key
-    from outlay.tools.wording import ToolRefusal as ToolRefusal
+    from outlay.tools.wording import is_refusal as is_refusal
 
 _PUBLIC = {
     "blocks": "Outcome aremaining aturn remaining run subagent thread turn",
@@ -41,7 +41,7 @@ _PUBLIC = {
     "tools.count": "abudget_block budget_block",
     "tools.functions": "dispatcher tool",
     "tools.operations": "mark_duplicate operation_key",
-    "tools.wording": "ToolRefusal",
+    "tools.wording": "is_refusal",
 }
 _MODULE_OF = {name: module for module, names in _PUBLIC.items() for name in names.split()}
 __all__ = sorted(_MODULE_OF)

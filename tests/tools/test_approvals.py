@@ -54,13 +54,13 @@ def test_a_denial_is_final(guarded, meanwhile):
     assert ask("More.")["status"] == "denied"
 
     late = handle.admin.post(f"/v1/approvals/{denied.result()['id']}/approve", json={"who": "x"})
-    assert (late.status_code, outlay.remaining()) == (409, {"max_writes": 0})
+    assert (late.status_code, outlay.remaining()["max_writes"]) == (409, 0)
 
 
 def test_a_request_times_out(guarded):
     handle = guarded("approvals: {timeout_ms: 1}", max_writes=0)
     assert ask("More.")["status"] == "timed_out"
-    assert (handle.record()["status"], outlay.remaining()) == ("running", {"max_writes": 0})
+    assert (handle.record()["status"], outlay.remaining()["max_writes"]) == ("running", 0)
 
 
 def test_the_policy_approves_up_to_its_ceiling(guarded):
@@ -79,7 +79,7 @@ def test_approval_raises_only_the_caps_that_are_in_the_way(guarded):
     guarded("approvals: {auto_approve_up_to: {max_writes: 9}}", max_writes=3)
     with outlay.subagent("clerk", max_writes=0):
         assert ask("More.", 2)["budget"]["remaining"] == 2
-    assert outlay.remaining() == {"max_writes": 3}
+    assert outlay.remaining()["max_writes"] == 3
 
 
 @pytest.mark.parametrize(
@@ -146,12 +146,21 @@ def test_a_missed_approval_that_was_since_used_is_not_given_again(sidecar):
     assert handle.send("request_budget", **message(id="b"))["status"] == "pending"
 
 
+def test_a_run_that_keeps_asking_is_denied(sidecar):
+    handle = sidecar(APPROVALS)
+    for number in range(20):
+        handle.send("request_budget", **message(id=str(number)))
+        answer(handle, "deny")
+        handle.send("request_budget", **message(id=str(number)))
+    assert "too often" in handle.send("request_budget", **message(id="last"))["note"]
+
+
 def test_approving_twice_raises_the_cap_once(sidecar):
     handle = sidecar(APPROVALS)
     handle.send("request_budget", **message(id="a"))
     for _ in range(2):
         handle.admin.post("/v1/approvals/a/approve", json={"who": "owner"}).raise_for_status()
-    assert handle.send("remaining", context=message()["context"])["remaining"] == {"max_writes": 3}
+    assert handle.send("remaining", context=message()["context"])["tools"]["write"]["cap"] == 3
 
 
 def test_waiting_outlasts_a_sidecar_restart(guarded, sidecar, meanwhile, monkeypatch, caplog):

@@ -28,7 +28,7 @@ def test_fifty_threads_race_for_three_writes(guarded):
         results = list(pool.map(race, range(50)))
 
     assert (len(shop.sent), tool_spend(handle)) == (3, (3, 0))
-    assert sum(isinstance(result, outlay.ToolRefusal) for result in results) == 47
+    assert sum(outlay.is_refusal(result) for result in results) == 47
     assert len(rows(handle, "refused")) == 47
 
 
@@ -42,7 +42,7 @@ async def test_fifty_tasks_race_for_three_writes_each_with_its_own_key(guarded):
     dispatch = outlay.dispatcher([send_email])
     results = await asyncio.gather(*(dispatch.acall("send_email", {"to": n}) for n in range(50)))
 
-    keys = {result for result in results if not isinstance(result, outlay.ToolRefusal)}
+    keys = {result for result in results if not outlay.is_refusal(result)}
     assert len(keys) == 3
     assert keys == {row["key"] for row in rows(handle, "tool_call")}
 
@@ -76,7 +76,8 @@ def test_the_policy_wins_by_name_then_by_its_strictest_pattern(guarded, name, sp
     handle = guarded(
         "tools: {read: ['get_*', get_plan_to_purge], write: ['*'], destructive: ['*_purge']}"
     )
-    attempt("destructive", name)
+    with outlay.subagent("clerk"):
+        attempt("destructive", name)
     assert tool_spend(handle) == spend
 
 
@@ -135,6 +136,12 @@ def test_a_refund_that_timed_out_after_landing_ends_with_one_write_spent(guarded
     assert [(row["tool"], row["key"]) for row in rows(handle, "refund")] == [("refund", keys[0])]
     assert "secret-order" not in json.dumps(handle.record())
     assert list(inspect.signature(refund).parameters) == ["order_id", "amount"]
+
+
+def test_the_next_call_can_use_the_write_that_was_just_refunded(guarded):
+    guarded(max_writes=1)
+    duplicate = outlay.tool(effect="write")(lambda: outlay.mark_duplicate())
+    assert [duplicate() for _ in range(20)] == 20 * [None]
 
 
 def test_keys_differ_by_run_unless_the_tool_has_its_own_rule(guarded):
@@ -210,7 +217,7 @@ def test_the_refusal_fits_the_functions_return_type_and_names_what_is_left(guard
 
     assert purge()["budget"] == {"cap": 0, "used": 0, "remaining": 0}
     assert purge()["allowed_next"] == ["write tools", "finish"]
-    note()
+    assert (outlay.is_refusal(purge()), outlay.is_refusal(note())) == (True, False)
     assert purge()["allowed_next"] == json.loads(note())["allowed_next"] == ["finish"]
 
 

@@ -77,11 +77,13 @@ async def _call(
     if not bound_tools.get(tool.name):  # it was bound to its model before the guard was on
         bound_tools.add(described, tool)
     result = await perform(mode, "framework", described, arguments, execute, call_id)
-    if isinstance(result, ToolRefusal) and call_id is not None:
-        from langchain_core.messages import ToolMessage
+    if not isinstance(result, ToolRefusal):
+        return result
+    if call_id is None:
+        return str(result)
+    from langchain_core.messages import ToolMessage
 
-        return ToolMessage(str(result), tool_call_id=call_id, name=tool.name, status="error")
-    return result
+    return ToolMessage(str(result), tool_call_id=call_id, name=tool.name, status="error")
 
 
 def _takes_key(tool: Any) -> bool:

@@ -2,6 +2,7 @@
 
 HOOKS: dict[str, str] = {
     "mcp.client.session": "outlay.frameworks.mcp:install",
+    "openai.lib.responses_tool_runner": "outlay.frameworks.openai_runner_tools:install",
     "agents": "outlay.frameworks.openai_agents_tools:install",
     "langchain_core.tools.base": "outlay.frameworks.langchain_tools:install",
     "langchain_core.language_models.chat_models": "outlay.frameworks.langchain_offers:install",

@@ -54,7 +54,7 @@ class _Parameters:
         return named | dict(bound.get(self._rest, ()))
 
     def with_key(self, bound: dict[str, Any], key: str) -> inspect.BoundArguments:
-        return inspect.BoundArguments(self.all, bound | {KEY_PARAMETER: key})  # type: ignore[arg-type]
+        return inspect.BoundArguments(self.all, bound | {KEY_PARAMETER: key})
 
 
 @overload
@@ -135,7 +135,9 @@ def _guard(function: Function[Any], declared: Tool, parameters: _Parameters) -> 
             return await mode.call(function, *keyed.args, **keyed.kwargs)
 
         result = await perform(mode, "decorator", declared, parameters.by_name(bound), execute)
-        return result.details if returns_dict and isinstance(result, ToolRefusal) else result
+        if isinstance(result, ToolRefusal):
+            return result.details if returns_dict else str(result)
+        return result
 
     @wraps(function)
     async def guarded_async(*args: Any, **kwargs: Any) -> Any:
@@ -194,7 +196,8 @@ class Dispatcher:
             result = function(**{**given, **key})
             return await result if not mode.blocking and inspect.isawaitable(result) else result
 
-        return await perform(mode, "dispatcher", declared, parameters.by_name(bound), execute)
+        result = await perform(mode, "dispatcher", declared, parameters.by_name(bound), execute)
+        return str(result) if isinstance(result, ToolRefusal) else result
 
 
 def dispatcher(tools: Mapping[str, Function[Any]] | Iterable[Function[Any]]) -> Dispatcher:

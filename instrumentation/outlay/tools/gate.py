@@ -13,7 +13,7 @@ from collections import Counter, deque
 from dataclasses import dataclass, field
 from functools import lru_cache
 
-from outlay import scopes, session
+from outlay import session
 from outlay.formats.base import Json, ToolCall
 from outlay.protocol import Effect, Rules, ToolBudget
 from outlay.scopes import Scope
@@ -49,11 +49,10 @@ def note(budget: ToolBudget, rules: Rules, offered: list[str]) -> str | None:
     return wording.block(budget, rules, offered) if budget and rules["show_tool_budget"] else None
 
 
-def watches(offered: list[str], scope: Scope | None = None, body: Json | None = None) -> bool:
+def watches(offered: list[str], scope: Scope, body: Json) -> bool:
     """Called as a model request is made. Says whether its reply must go through `admit`."""
-    run_id = (scope or scopes.current()).run_id
-    known.remember_offer(run_id, offered)
-    guesses = _guesses_in(run_id)
+    known.remember_offer(scope.run_id, offered)
+    guesses = _guesses_in(scope.run_id)
     guesses.charged.clear()
     if any(call.name not in guesses.seen for call in list(guesses.left)):
         _find_answered(guesses, session.encode(body))
@@ -122,7 +121,7 @@ async def _due_here(
         if call.name not in guesses.doubted:
             guesses.left.append(call)
             return None
-    elif known.latest_offer(scope.run_id, including=call.name) is None:
+    elif not known.may_have_offered(scope.run_id, call.name):
         return _NOT_OFFERED, effect_of(tool, rules) or "destructive"
     return call.name, classify(tool, rules)
 

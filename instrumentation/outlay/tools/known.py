@@ -8,6 +8,7 @@ from contextvars import ContextVar
 from functools import lru_cache
 from typing import NamedTuple
 
+from outlay.formats.base import UNLISTED_TOOLS
 from outlay.tools.effects import STRICTEST_FIRST, Tool
 
 
@@ -89,7 +90,7 @@ def _recent_offers(run_id: str) -> deque[list[str]]:
 
 def remember_offer(run_id: str, names: list[str]) -> None:
     offers = _recent_offers(run_id)
-    if not offers or offers[0] != names:
+    if not offers or (offers[0] != names and names != [UNLISTED_TOOLS]):
         offers.appendleft(names)
 
 
@@ -97,3 +98,7 @@ def latest_offer(run_id: str, including: str | None = None) -> list[str] | None:
     """The tools of the run's latest model request, or of the latest to offer a given one."""
     offers = list(_recent_offers(run_id))
     return next((names for names in offers if including is None or including in names), None)
+
+
+def may_have_offered(run_id: str, name: str) -> bool:
+    return bool(latest_offer(run_id, name) or latest_offer(run_id, UNLISTED_TOOLS))

@@ -1,7 +1,8 @@
 """What the model is told: the count before each turn, and the refusal at zero."""
 
 import json
-from typing import Any, Self
+from dataclasses import dataclass
+from typing import Any
 
 from outlay.protocol import Effect, Message, Rules, ToolBudget
 from outlay.tools import known
@@ -10,16 +11,21 @@ from outlay.tools.effects import REQUEST_BUDGET, Tool, effect_of
 _CAPPED: tuple[Effect, ...] = ("write", "destructive")
 
 
-class ToolRefusal(str):
-    """A tool's result when it was not run: JSON text, with the same as a dict in `details`."""
+@dataclass(frozen=True)
+class ToolRefusal:
+    """A tool's result when it was not run. Each layer passes it on in its own form."""
 
-    @classmethod
-    def of(cls, details: dict[str, Any]) -> Self:
-        return cls(json.dumps(details))
+    details: dict[str, Any]
 
-    @property
-    def details(self) -> dict[str, Any]:
-        return dict(json.loads(self))
+    def __str__(self) -> str:
+        return json.dumps(self.details)
+
+
+def is_refusal(result: object) -> bool:
+    """Whether a decorated or dispatched tool returned the refusal, and so did not run."""
+    if isinstance(result, dict):
+        return result.get("error") == "BudgetExhausted"
+    return isinstance(result, str) and result.startswith('{"error": "BudgetExhausted"')
 
 
 def block(budget: ToolBudget, rules: Rules, offered: list[str] | None) -> str:
@@ -65,7 +71,7 @@ def refusal(
         allowed.append(REQUEST_BUDGET)
         hint += f" If it is needed, call {REQUEST_BUDGET} and say why."
     hint += " When you finish, tell the user what is left undone."
-    return ToolRefusal.of(
+    return ToolRefusal(
         {
             "error": "BudgetExhausted",
             "effect": effect,

@@ -48,7 +48,7 @@ def _reported(engine: Engine, answer: Answer) -> Approval:
 
 
 async def request_budget(engine: Engine, message: RequestBudget) -> Approval:
-    """A run's pending request, or a verdict that it missed, comes first, so a restart rejoins it."""
+    """A run's pending request or missed verdict comes first, so that a restart rejoins it."""
     rules, plan = engine.policy.approvals, engine.plan(message.context)
     if rules is None:
         raise Rejected("conflict", "Approvals are off. Add `approvals: true` to the policy.")
