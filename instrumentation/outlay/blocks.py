@@ -1,16 +1,18 @@
 """The scopes that code opens: `thread`, `run` and `subagent`."""
 
-from collections.abc import Awaitable, Callable, Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager
+import inspect
+import weakref
+from collections.abc import Awaitable, Callable, Mapping
+from contextlib import ExitStack
 from dataclasses import dataclass
-from types import TracebackType
 from typing import Any, Generic, Literal, Self, TypeVar, Unpack
 
 from outlay import scopes, session, spans
-from outlay.errors import BudgetExhausted
+from outlay.errors import BudgetExhausted, ConfigError
 from outlay.limits import Limits, checked_attributes, checked_limits, checked_text
-from outlay.protocol import Message, ScopeKind, ScopeSpec
-from outlay.scopes import Scope
+from outlay.propagation import generators, placement
+from outlay.protocol import ScopeKind, ScopeSpec
+from outlay.visits import Visit, open_scope, refusal_in
 from outlay.waiting import ASYNC, BLOCKING, Mode, run_blocking
 
 T = TypeVar("T")
@@ -23,50 +25,6 @@ class Outcome(Generic[T]):
     budget: BudgetExhausted | None = None
 
 
-async def open_scope(mode: Mode, spec: ScopeSpec, model: str | None = None) -> Scope:
-    """Open or resume a scope under the current one, without making it current."""
-    sidecar = session.current()
-    if spec["kind"] in ("agent", "subagent"):
-        parent = await scopes.resolve(mode)
-    else:
-        await sidecar.rules(mode)
-        await scopes.open_process_run(mode, parent := scopes.current())
-    scope = parent.child(spec)
-    is_new = len(scope.path) > len(parent.path)
-    message: Message = {"op": "open", "model": model}
-    decision = await sidecar.decide(mode, message, scope)
-    session.raise_if_refused(decision)
-    # The ledger keeps the lowest limits that the scope was ever opened with.
-    if is_new and (stored := decision.get("limits")) and stored != spec.get("limits"):
-        return parent.child(spec | {"limits": stored})
-    return scope
-
-
-@contextmanager
-def occupying(scope: Scope) -> Iterator[Scope]:
-    """Make an opened scope current, under a span, and close it afterwards."""
-    spec, failed = scope.path[-1], False
-    is_new = len(scope.path) > len(scopes.current().path)
-    attributes = {"outlay.run.id": scope.run_id or None, "outlay.scope.id": spec["id"]}
-    try:
-        with scopes.inside(scope), spans.current(f"outlay.{spec['kind']}", attributes):
-            yield scope
-    except BaseException as error:
-        failed = not isinstance(error, GeneratorExit) and getattr(error, "code", 1) not in (0, None)
-        raise
-    finally:
-        if is_new:
-            session.current().tell(scopes.closing(failed), scope)
-
-
-def refusal_in(error: BaseException) -> BudgetExhausted | None:
-    """The refusal that an error is, or that a task group's errors all are."""
-    if isinstance(error, BaseExceptionGroup):
-        refusals = [refusal_in(each) for each in error.exceptions]
-        return refusals[0] if all(refusals) else None
-    return error if isinstance(error, BudgetExhausted) else None
-
-
 class Block:
     """A scope that is not open yet. `with` lets a refusal propagate; `call` returns it."""
 
@@ -74,49 +32,87 @@ class Block:
         self.id = spec["id"]
         self._spec = spec
         self._model = model
-        self._entered: list[AbstractContextManager[Scope]] = []
+        # Several threads or tasks may be inside one block at once.
+        self._exits: dict[placement.Placement | None, ExitStack] = {}
 
     def __enter__(self) -> Self:
-        return run_blocking(self._enter(BLOCKING))
+        visit = run_blocking(self._open(BLOCKING))
+        return self._occupy(visit, scopes.inside(visit.scope))
 
     async def __aenter__(self) -> Self:
-        return await self._enter(ASYNC)
+        visit = await self._open(ASYNC)
+        return self._occupy(visit, scopes.inside(visit.scope))
 
-    def __exit__(
-        self,
-        kind: type[BaseException] | None,
-        error: BaseException | None,
-        trace: TracebackType | None,
-    ) -> None:
-        self._entered.pop().__exit__(kind, error, trace)
+    def __exit__(self, *failure: Any) -> None:
+        exits = self._exits.pop(placement.current(), None) or self._exits.popitem()[1]
+        exits.__exit__(*failure)
 
     async def __aexit__(self, *failure: Any) -> None:
         self.__exit__(*failure)
 
     def call(self, function: Callable[..., T], /, *args: Any, **kwargs: Any) -> Outcome[T]:
+        """A generator that the function returns stays in the scope, and raises its refusals."""
         return run_blocking(self._call(BLOCKING, function, args, kwargs))
 
     async def acall(
-        self, function: Callable[..., Awaitable[T]], /, *args: Any, **kwargs: Any
+        self, function: Callable[..., Awaitable[T] | T], /, *args: Any, **kwargs: Any
     ) -> Outcome[T]:
         return await self._call(ASYNC, function, args, kwargs)
 
-    async def _enter(self, mode: Mode) -> Self:
-        occupied = occupying(await open_scope(mode, self._spec, self._model))
-        occupied.__enter__()
-        self._entered.append(occupied)
+    async def _open(self, mode: Mode) -> Visit:
+        return await open_scope(mode, self._spec, self._model)
+
+    def _occupy(self, visit: Visit, place: placement.Placement) -> Self:
+        exits = self._exits[place] = ExitStack()
+        exits.push(visit)
+        exits.enter_context(place)
+        # OpenTelemetry's current span cannot be kept from a generator's consumer.
+        if not isinstance(place, placement.GeneratorPlacement):
+            exits.enter_context(self._span(visit))
         return self
+
+    def _span(self, visit: Visit) -> Any:
+        attributes = {"outlay.run.id": visit.scope.run_id or None, "outlay.scope.id": self.id}
+        return spans.current(f"outlay.{self._spec['kind']}", attributes)
 
     async def _call(
         self, mode: Mode, function: Callable[..., Any], args: Any, kwargs: Any
     ) -> Outcome[Any]:
         try:
-            with occupying(await open_scope(mode, self._spec, self._model)):
-                return Outcome("ok", await mode.call(function, *args, **kwargs))
+            with ExitStack() as exits:
+                visit = exits.enter_context(await self._open(mode))
+                with placement.Placement(visit.scope), self._span(visit):
+                    value = await _completed(mode, function(*args, **kwargs))
+                if inspect.isgenerator(value) or inspect.isasyncgen(value):
+                    exits.pop_all()
+                    value = _kept_in(visit, value)
+                return Outcome("ok", value)
         except (BudgetExhausted, ExceptionGroup) as error:
             if refusal := refusal_in(error):
                 return Outcome("budget_exhausted", budget=refusal)
             raise
+
+
+async def _completed(mode: Mode, value: Any) -> Any:
+    if not mode.blocking:
+        return await value if inspect.isawaitable(value) else value
+    if inspect.iscoroutine(value):
+        value.close()
+        raise ConfigError(
+            f"{value.__qualname__} is async, and would run after its scope had closed. "
+            "Use `await scope.acall(...)`."
+        )
+    return value
+
+
+def _kept_in(visit: Visit, generator: Any) -> Any:
+    async def begin(_: Mode) -> Visit:
+        return visit
+
+    keep = generators.kept if inspect.isgenerator(generator) else generators.kept_async
+    kept = keep(generator, begin)
+    weakref.finalize(kept, visit.end, GeneratorExit())  # in case it is never started
+    return kept
 
 
 def _block(
@@ -135,7 +131,7 @@ def _block(
         spec["attributes"] = checked_attributes(attributes)
     if checked := checked_limits(limits):
         spec["limits"] = checked
-    return Block(spec, model)
+    return Block(spec, model if model is None else checked_text(f"A {kind}'s model", model))
 
 
 def thread(
@@ -175,9 +171,7 @@ def subagent(
 
 
 async def _take_turn(mode: Mode) -> None:
-    message = {"op": "turn", "id": session.new_id()}
-    scope = await scopes.resolve(mode)
-    session.raise_if_refused(await session.current().decide(mode, message, scope))
+    await scopes.take_turn(mode, await scopes.resolve(mode), session.new_id())
 
 
 def turn() -> None:

@@ -6,7 +6,7 @@ from difflib import get_close_matches
 from typing import TypedDict
 
 from outlay.errors import ConfigError
-from outlay.protocol import LARGEST_AMOUNT, LIMIT_NAMES, MAX_ATTRIBUTES, MAX_ID_LENGTH
+from outlay.protocol import LARGEST_AMOUNT, MAX_ATTRIBUTES, MAX_ID_LENGTH
 
 
 class Limits(TypedDict, total=False):
@@ -24,6 +24,9 @@ class Limits(TypedDict, total=False):
 
 
 def checked_limits(given: Mapping[str, object]) -> dict[str, int]:
+    for name in given.keys() - Limits.__annotations__.keys():
+        [nearest] = get_close_matches(name, Limits.__annotations__, n=1, cutoff=0)
+        raise ConfigError(f"There is no limit called {name}. Did you mean {nearest}?")
     limits = {name: value for name, value in given.items() if value is not None}
     if "max_cost" in limits:
         if "max_cost_nanos" in limits:
@@ -46,9 +49,6 @@ def _nanos(usd: object) -> int:
 
 
 def _checked_limit(name: str, value: object) -> int:
-    if name not in LIMIT_NAMES:
-        [nearest] = get_close_matches(name, Limits.__annotations__, n=1, cutoff=0)
-        raise ConfigError(f"There is no limit called {name}. Did you mean {nearest}?")
     if type(value) is not int or not 0 <= value <= LARGEST_AMOUNT:
         raise ConfigError(
             f"{name} must be a whole number, from 0 to {LARGEST_AMOUNT:,}, not {value!r}."
@@ -66,6 +66,8 @@ def checked_text(what: str, value: object, least: int = 1) -> str:
 
 
 def checked_attributes(attributes: Mapping[str, object]) -> dict[str, str]:
+    if not isinstance(attributes, Mapping):
+        raise ConfigError(f'attributes must be a mapping, like {{"tenant": {attributes!r}}}.')
     if len(attributes) > MAX_ATTRIBUTES:
         raise ConfigError(f"A scope may have at most {MAX_ATTRIBUTES} attributes.")
     return {

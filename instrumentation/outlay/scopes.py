@@ -1,38 +1,60 @@
-"""Which scopes the running code is in."""
+"""Which scopes the running code is in, and which run its calls belong to."""
 
 import os
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
-from contextvars import ContextVar
 from functools import lru_cache
 
-from outlay import session, settings, spans
+from outlay import session, settings
 from outlay.errors import ConfigError
-from outlay.protocol import MAX_DEPTH, Message, ScopeSpec
+from outlay.limits import checked_attributes
+from outlay.propagation import baggage, lineage, placement, traces
+from outlay.propagation.arrivals import Arrival, Request
+from outlay.protocol import MAX_DEPTH, Message, Rules, ScopeSpec
 from outlay.waiting import Mode
+
+AGENT_KINDS = ("agent", "subagent")
+Path = tuple[ScopeSpec, ...]
 
 
 class Scope:
-    """A place in the tree: the path to it, outermost first. It never changes."""
+    """A place in the tree: the path to it, outermost first. It never changes.
 
-    __slots__ = ("_context", "has_inner_run", "path", "run_id")
+    `believed` is None until trusted baggage has been taken in. Then it holds the attributes that
+    are still to be put on a scope.
+    """
 
-    def __init__(self, path: tuple[ScopeSpec, ...]) -> None:
+    __slots__ = ("_context", "arrival", "believed", "has_inner_run", "is_agents", "path", "run_id")
+
+    def __init__(
+        self,
+        path: Path,
+        arrival: Arrival | None = None,
+        believed: dict[str, str] | None = None,
+        has_inner_run: bool = False,
+    ) -> None:
         if len(path) > MAX_DEPTH:
             raise ConfigError(f"Scopes may be nested at most {MAX_DEPTH} deep.")
         runs = [spec for spec in path if spec["kind"] == "run"]
-        self.path = path
+        self.path, self.arrival, self.believed = path, arrival, believed
         self.run_id = runs[-1]["id"] if runs else ""
-        self.has_inner_run = any(not spec.get("process") for spec in runs)
+        self.has_inner_run = has_inner_run or any(not spec.get("process") for spec in runs)
+        self.is_agents = any(spec["kind"] in AGENT_KINDS for spec in path)
         self._context: bytes | None = None
 
     def child(self, spec: ScopeSpec) -> "Scope":
         """Opening a run or thread that already encloses the caller stays in it."""
-        for depth, known in enumerate(self.path):
-            if spec["kind"] in ("run", "thread") and _is_same(known, spec):
-                return Scope((*self.path[:depth], _merged(known, spec), *self.path[depth + 1 :]))
-        return Scope((*self.path, spec))
+        return self.with_spec(spec, len(self.path))
+
+    def with_spec(self, spec: ScopeSpec, depth: int) -> "Scope":
+        if self.believed:
+            spec = spec | {"attributes": self.believed | spec.get("attributes", {})}
+        path = list(self.path)
+        if spec["kind"] not in AGENT_KINDS and (known := _find(spec, self.path)) is not None:
+            path[known] = _merged(path[known], spec)
+        else:
+            path.insert(depth, spec)
+        believed = None if self.believed is None else dict[str, str]()
+        return Scope(tuple(path), self.arrival, believed, self.has_inner_run)
 
     def context(self, resource: dict[str, str]) -> bytes:
         if self._context is None:
@@ -40,8 +62,11 @@ class Scope:
         return self._context
 
 
-def _is_same(one: ScopeSpec, other: ScopeSpec) -> bool:
-    return (one["kind"], one["id"]) == (other["kind"], other["id"])
+def _find(spec: ScopeSpec, path: Path) -> int | None:
+    for depth, known in enumerate(path):
+        if known["id"] == spec["id"] and known["kind"] == spec["kind"]:
+            return depth
+    return None
 
 
 def _merged(known: ScopeSpec, again: ScopeSpec) -> ScopeSpec:
@@ -57,26 +82,29 @@ class Process:
 
     def __init__(self) -> None:
         self.enclosing = Scope(settings.inherited_path())
-        self.own_run: ScopeSpec | None = None  # opened on first use, and closed at exit
         self.is_open = False
-        self._pid = os.getpid()
+        self._owner_pid: int | None = os.getpid()  # who opens that run, and closes it at exit
         named = settings.variable("OUTLAY_RUN_ID")
-        if named and not any(
-            _is_same(s, {"kind": "run", "id": named}) for s in self.enclosing.path
-        ):
-            self.own_run = ScopeSpec(kind="run", id=named, process=True)
-            self.enclosing = self.enclosing.child(self.own_run)
-        elif not self.enclosing.run_id:
-            self.own_run = ScopeSpec(kind="run", id=session.new_id(), process=True)
+        self.run = ScopeSpec(kind="run", id=named, process=True)
+        if named and _find(self.run, self.enclosing.path) is None:
+            self.enclosing = self.enclosing.child(self.run)
+        elif self.enclosing.run_id:
+            self._owner_pid = None
+        else:
+            self.run["id"], is_ours = lineage.process_run()
+            self._owner_pid = self._owner_pid if is_ours else None
 
-    async def open_own_run(self, mode: Mode, scope: Scope) -> None:
-        own = Scope(scope.path[: scope.path.index(self.own_run) + 1])
-        sidecar = session.current()
-        decision = await sidecar.decide(mode, {"op": "open"}, own)
-        session.raise_if_refused(decision)
-        if not self.is_open and self._pid == os.getpid():
+    async def open_run(self, mode: Mode, scope: Scope) -> None:
+        """Open the process's own run, the first time that it is among the caller's scopes."""
+        if self.is_open or not self._owner_pid or self._owner_pid != os.getpid():
+            return
+        if (depth := _find(self.run, scope.path)) is None:
+            return
+        own, sidecar = Scope(scope.path[: depth + 1]), session.current()
+        session.raise_if_refused(await sidecar.decide(mode, {"op": "open"}, own))
+        if not self.is_open:
+            self.is_open = True
             sidecar.at_exit.append(lambda: sidecar.tell(closing(_has_crashed()), own))
-        self.is_open = True
 
 
 def _has_crashed() -> bool:
@@ -85,9 +113,6 @@ def _has_crashed() -> bool:
 
 def closing(failed: bool) -> Message:
     return {"op": "close", "status": "failed" if failed else "ok", "report": False}
-
-
-_current: ContextVar[Scope | None] = ContextVar("outlay_scope", default=None)
 
 
 _processes: dict[str, Process] = {}
@@ -100,51 +125,110 @@ def process() -> Process:
 
 def current() -> Scope:
     """The scopes that were opened around the caller. There may be no run among them."""
-    return _current.get() or process().enclosing
+    return placement.current_scope() or process().enclosing
 
 
-@contextmanager
-def inside(scope: Scope) -> Iterator[Scope]:
-    # Set back rather than reset: a generator may be finished in another context.
-    previous = _current.get()
-    _current.set(scope)
-    try:
-        yield scope
-    finally:
-        _current.set(previous)
+def inside(scope: Scope) -> placement.Placement:
+    """Makes the scope current for a `with` block."""
+    return placement.for_block(scope, sys._getframe(1))
 
 
-async def resolve(mode: Mode) -> Scope:
-    """The scopes that a request made now counts against. There is always a run among them."""
-    sidecar = session.current()
-    rules = sidecar.known_rules or await sidecar.rules(mode)
+def snapshot() -> Scope | None:
+    """What another thread needs to count as the caller does. None if it needs nothing."""
+    scope = placement.current_scope()
+    arrival = scope.arrival if scope else None
+    members = baggage.in_context()
+    if isinstance(arrival, Request):
+        arrival.run_id()  # while its trace is at hand
+        arrival.members |= members
+        return scope
+    run_id = arrival.run_id() if arrival else traces.current_run_id()
+    if not (run_id or members):
+        return scope
+    scope = scope or process().enclosing
+    arrival = Arrival(arrival.members | members if arrival else members, run_id)
+    return Scope(scope.path, arrival, scope.believed, scope.has_inner_run)
+
+
+def surroundings(rules: Rules) -> Scope:
+    """The current scope, with what the policy believes of the baggage that the work came with."""
     scope = current()
-    if not scope.has_inner_run:
-        if rules["run_boundary"] == "trace" and (trace_id := spans.trace_id()):
-            scope = _with_run(scope, trace_id)
-        elif not scope.run_id:
-            scope = _with_run(scope, None)
-    await open_process_run(mode, scope)
+    if not rules["trust_baggage"] or scope.believed is not None:
+        return scope
+    members = (scope.arrival.members if scope.arrival else {}) | baggage.in_context()
+    names = (baggage.MEMBER if name == "outlay" else name for name in rules["trust_baggage"])
+    trusted = tuple((name, members[name]) for name in names if name in members)
+    return _believing(scope, trusted) if trusted else scope
+
+
+def locate(rules: Rules) -> Scope:
+    """The scopes that a request made now counts against. There is always a run among them."""
+    return with_run(surroundings(rules), rules)
+
+
+def with_run(scope: Scope, rules: Rules) -> Scope:
+    if rules["run_boundary"] == "trace" and not (scope.has_inner_run or scope.is_agents):
+        arrival = scope.arrival
+        if run_id := arrival.run_id() if arrival else traces.current_run_id():
+            scope = _in_run(scope, run_id)
+            if isinstance(arrival, Request) and arrival.run_path is None:
+                arrival.run_path = scope.path[: len(process().enclosing.path) + 1]
+    if not scope.run_id or scope.believed:
+        return _in_run(scope, None)
     return scope
 
 
-async def open_process_run(mode: Mode, scope: Scope) -> None:
-    own = process()
-    if not own.is_open and own.own_run and own.own_run in scope.path:
-        await own.open_own_run(mode, scope)
+async def resolve(mode: Mode) -> Scope:
+    """`locate`, having begun a run that begins here."""
+    sidecar = session.current()
+    scope = locate(sidecar.known_rules or await sidecar.rules(mode))
+    await begin_runs(mode, scope)
+    return scope
+
+
+async def begin_runs(mode: Mode, scope: Scope) -> None:
+    if not (this := process()).is_open:
+        await this.open_run(mode, scope)
+    request = scope.arrival
+    if isinstance(request, Request) and request.run_path and not request.has_taken_turn:
+        # Unlike an opened run, this one ends by itself if work outlives the request.
+        await take_turn(mode, Scope(request.run_path), request.turn_id)
+        request.has_taken_turn = True
+
+
+async def take_turn(mode: Mode, scope: Scope, turn_id: str) -> None:
+    message = {"op": "turn", "id": turn_id}
+    session.raise_if_refused(await session.current().decide(mode, message, scope))
 
 
 @lru_cache(maxsize=1024)
-def _with_run(scope: Scope, run_id: str | None) -> Scope:
-    """The scope with this run, or else the process's own, around what the program opened."""
-    run = ScopeSpec(kind="run", id=run_id) if run_id else process().own_run
-    assert run
-    outer = len(process().enclosing.path)
-    return Scope((*scope.path[:outer], run, *scope.path[outer:]))
+def _believing(scope: Scope, trusted: tuple[tuple[str, str], ...]) -> Scope:
+    """The caller's scopes go around those that this program opened, and inside its process's."""
+    attributes, path = dict(trusted), list(scope.path)
+    member = attributes.pop(baggage.MEMBER, None)
+    depth = len(process().enclosing.path)
+    for spec in baggage.path_in(member) if member is not None else ():
+        if spec["kind"] in AGENT_KINDS or _find(spec, scope.path) is None:
+            path.insert(depth, spec)
+            depth += 1
+    has_inner_run = scope.has_inner_run or member is not None
+    return Scope(tuple(path), scope.arrival, checked_attributes(attributes), has_inner_run)
+
+
+@lru_cache(maxsize=1024)
+def _in_run(scope: Scope, run_id: str | None) -> Scope:
+    """With this run around what the program opened. None: the run it has, or the process's."""
+    if run_id:
+        run = ScopeSpec(kind="run", id=run_id)
+    else:
+        run = ScopeSpec(kind="run", id=scope.run_id) if scope.run_id else process().run
+    return scope.with_spec(run, len(process().enclosing.path))
 
 
 def reset() -> None:
     """End the session and forget the process's run. The next call reads the environment afresh."""
     session.reset()
+    lineage.forget()
     _processes.clear()
-    _with_run.cache_clear()
+    _believing.cache_clear()
+    _in_run.cache_clear()

@@ -1,0 +1,65 @@
+"""Keeps a generator in the scope that it was made in, wherever and whenever it is consumed."""
+
+from collections.abc import AsyncGenerator, Awaitable, Callable, Generator
+from typing import TYPE_CHECKING, Any, Protocol
+
+from outlay.propagation.placement import Placement
+from outlay.waiting import ASYNC, BLOCKING, Mode, run_blocking
+
+if TYPE_CHECKING:
+    from outlay.scopes import Scope
+
+
+class Stay(Protocol):
+    """The time that a generator spends in a scope."""
+
+    @property
+    def scope(self) -> "Scope": ...
+
+    def end(self, error: BaseException | None = None) -> None: ...
+
+
+Begin = Callable[[Mode], Awaitable[Stay]]
+
+
+def kept(generator: Generator[Any, Any, Any], begin: Begin) -> Generator[Any, Any, Any]:
+    """`begin` is called at the first step. Values and exceptions pass through both ways."""
+    stay = run_blocking(begin(BLOCKING))
+    resume: Callable[[Any], Any] = generator.send
+    given: Any = None
+    while True:
+        has_yielded, value = run_blocking(_step(BLOCKING, stay, resume, given))
+        if not has_yielded:
+            return value
+        try:
+            resume, given = generator.send, (yield value)
+        except BaseException as error:
+            resume, given = generator.throw, error
+
+
+async def kept_async(generator: AsyncGenerator[Any, Any], begin: Begin) -> AsyncGenerator[Any, Any]:
+    stay = await begin(ASYNC)
+    resume: Callable[[Any], Any] = generator.asend
+    given: Any = None
+    while True:
+        has_yielded, value = await _step(ASYNC, stay, resume, given)
+        if not has_yielded:
+            return
+        try:
+            resume, given = generator.asend, (yield value)
+        except BaseException as error:
+            resume, given = generator.athrow, error
+
+
+async def _step(mode: Mode, stay: Stay, resume: Any, given: Any) -> tuple[bool, Any]:
+    """Whether the generator yielded, and what it yielded or returned."""
+    try:
+        with Placement(stay.scope):
+            # Not through `mode.call`: a StopIteration cannot leave a coroutine.
+            return True, resume(given) if mode.blocking else await resume(given)
+    except (StopIteration, StopAsyncIteration) as finished:
+        stay.end()
+        return False, getattr(finished, "value", None)
+    except BaseException as error:
+        stay.end(error)
+        raise

@@ -1,0 +1,43 @@
+"""Wraps functions that programs with no SDK also load, where wrapt would slow the start."""
+
+from __future__ import annotations
+
+import sys
+
+from outlay.startup import is_active
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import Any
+
+_wrapped: set[tuple[Any, str, Any]] = set()
+
+
+def wrap(
+    owner: Any, name: str, wrapper: Callable[..., Any], shape: Callable[[Any], Any] | None = None
+) -> None:
+    """While the guard is on, call `wrapper(original, ...)` in its place. A repeat does nothing.
+
+    `shape` gives the replacement the original's form, where callers look at that.
+    """
+    from functools import update_wrapper
+
+    if (owner, name, wrapper) in _wrapped:
+        return
+    if not hasattr(owner, name):
+        from outlay.patching import misfit
+
+        raise misfit(owner, f"{name} is gone")
+    original = getattr(owner, name)
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        return wrapper(original, *args, **kwargs) if is_active() else original(*args, **kwargs)
+
+    setattr(owner, name, update_wrapper(shape(call) if shape else call, original))
+    _wrapped.add((owner, name, wrapper))
+
+
+def may_be_in_scope() -> bool:
+    """False until the program has loaded anything that can open a scope or start a trace."""
+    return "outlay.scopes" in sys.modules or "opentelemetry.context" in sys.modules
