@@ -66,7 +66,7 @@ def patch(owner: Any, name: str, wrapper: Wrapper, expects: Iterable[str] = ()) 
         check_fit(owner, name, expects)
         applied = _Patch(owner, name, inherited=name not in vars(owner))
         original = inspect.getattr_static(owner, name)
-        applied.installed = wrapt.FunctionWrapper(original, wrapper, applied)  # type: ignore[arg-type]
+        applied.installed = wrapt.FunctionWrapper(original, wrapper, applied)
         setattr(owner, name, applied.installed)
         _patches[key] = applied
 

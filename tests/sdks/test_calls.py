@@ -4,8 +4,10 @@ import copy
 from dataclasses import replace
 
 import anthropic
+import httpx2
 import openai
 import pytest
+from openai.auth import x509_workload_identity
 
 import outlay
 from outlay import startup
@@ -143,8 +145,10 @@ def test_a_background_response_settles_once_when_it_is_fetched(by_sdk, guarded, 
 
 @pytest.mark.parametrize(
     "way",
-    ["responses", "messages", "messages-vertex", "messages-bedrock", "converse", "invoke-aio"]
-    + ["gemini-stream", "gemini-aio"],
+    [
+        *("responses", "messages", "messages-vertex", "messages-bedrock"),
+        *("converse", "invoke-aio", "gemini-stream", "gemini-aio"),
+    ],
 )
 def test_the_token_counter_is_asked_only_before_a_refusal(way, guarded, provider):
     guarded(POLICY, max_input_tokens=20_000)
@@ -259,3 +263,24 @@ def test_a_refusal_on_a_later_hop_of_an_interaction_is_itself(stream, guarded, p
         ask("interactions-aio-stream" if stream else "interactions", provider.url)
 
     assert len(provider.requests) == 1
+
+
+def test_a_call_with_an_x509_identity_is_charged_once(guarded, provider):
+    run = guarded(POLICY, max_model_requests=1)
+    loopback = httpx2.HTTPTransport()
+
+    def in_place_of_tls(request):
+        if request.url.path == "/oauth/token":
+            token = {"access_token": "token", "token_type": "Bearer", "expires_in": 3600}
+            return httpx2.Response(200, json=token)
+        url = provider.url + request.url.path
+        return loopback.handle_request(httpx2.Request("POST", url, content=request.read()))
+
+    identity = x509_workload_identity(identity_provider_id="idp", service_account_id="account")
+    http = httpx2.Client(transport=httpx2.MockTransport(in_place_of_tls), trust_env=False)
+    with loopback, openai.OpenAI(workload_identity=identity, http_client=http) as client:
+        assert all(chunk.choices for chunk in client.chat.completions.create(**HELLO, stream=True))
+        with pytest.raises(BudgetExhausted):
+            client.chat.completions.create(**HELLO)
+
+    assert (provider.calls, charges(run)) == (1, [(7, False)])

@@ -1,6 +1,7 @@
 """Unchanged programs on LiteLLM, and on earlier major versions of the SDKs."""
 
 import os
+import re
 import subprocess
 import sys
 
@@ -9,16 +10,19 @@ import pytest
 from tests.sdks.environments import python_with
 from tests.sdks.ways import COST_NANOS, POLICY
 
-# Each way in turn, until one fails. The last line says how.
+# Each way in turn until one fails, and then each once more, saying how it fails.
 LOOP = """
-try:
+with contextlib.suppress(Exception):
     for ask in itertools.cycle(ways):
         ask()
-except Exception as error:
-    print(type(error).__name__, error)
+for ask in ways:
+    try:
+        ask()
+    except Exception as error:
+        print("raised", type(error).__name__)
 """
 PRELUDE = """
-import asyncio, itertools, os
+import asyncio, contextlib, itertools, os
 hello = {"messages": [{"role": "user", "content": "Hi"}], "max_tokens": 7}
 """
 LITELLM = """
@@ -53,11 +57,6 @@ ways = [
     lambda: list(claude.create(**hello, stream=True)),
     lambda: run(streamed(anthropic.AsyncAnthropic().messages.create)),
 ]
-try:
-    for ask in itertools.cycle(ways):
-        ask()
-except RuntimeError:
-    ways.reverse()  # so that the other SDK is refused too
 """
 
 
@@ -69,10 +68,11 @@ def run_until_stopped(sidecar, provider):
         ledger = sidecar(POLICY)
         command = [sys.executable, "-m", "outlay_sidecar", "run", "--run-id", "r"]
         command += ["--max-cost", "0.045", "--", python, "-c", PRELUDE + program + LOOP]
+        variables["LITELLM_LOCAL_ANTHROPIC_BETA_HEADERS"] = "True"  # else fetched from GitHub
         variables |= provider.env | ledger.env | {"ANTHROPIC_API_BASE": provider.url}
         done = subprocess.run(command, env=os.environ | variables, capture_output=True, text=True)
         record = ledger.run("r")
-        assert len(provider.requests) == record["spent"]["model_requests"] == 6, done.stderr
+        assert provider.calls == record["spent"]["model_requests"] == 6, done.stderr
         assert (record["spent"]["cost_nanos"], record["upper_bound"]) == (6 * COST_NANOS, False)
         return done.stdout, [row["event"] for row in record["audit"]].count("refused")
 
@@ -83,8 +83,8 @@ def run_until_stopped(sidecar, provider):
 def test_litellm_is_charged_once_and_stopped_at_its_cap(model, run_until_stopped):
     output, refusals = run_until_stopped(python_with("litellm"), LITELLM, MODEL=model)
 
-    assert "BudgetExhausted" in output
-    assert refusals == 1
+    assert re.findall("raised (.*)", output) == ["BudgetExhausted"] * 4
+    assert refusals == 1 + 4
 
 
 @pytest.mark.parametrize(
@@ -93,5 +93,5 @@ def test_litellm_is_charged_once_and_stopped_at_its_cap(model, run_until_stopped
 def test_earlier_major_versions_are_stopped_at_their_cap(versions, run_until_stopped):
     output, refusals = run_until_stopped(python_with(*versions), SDKS)
 
-    assert output.startswith("BudgetExhausted")
-    assert refusals == 2
+    assert re.findall("raised (.*)", output) == ["BudgetExhausted"] * 6
+    assert refusals == 1 + 6

@@ -93,7 +93,9 @@ def test_no_content_or_key_reaches_the_sidecar_redis_or_a_span(
 
     ours = "".join(span.to_json() for span in outlays(run, spans)).encode()
     store = redis_server.client
-    stored = b"".join(store.execute_command("DUMP", key, NEVER_DECODE=True) for key in store.keys())
+    stored = b"".join(
+        store.execute_command("DUMP", key, NEVER_DECODE=True) for key in store.scan_iter()
+    )
     for seen in (b"".join(sent), ours, stored):
         assert b"house" in seen
         assert secret.encode() not in seen

@@ -13,6 +13,7 @@ HOOKS: dict[str, str] = {
     "google.genai._gaos.basesdk": "outlay.sdks.google:install_interactions",
     "google.genai._interactions_continuation": "outlay.sdks.google:install_continuations",
     "google.genai._interactions_websocket": "outlay.sdks.google:install_socket",
+    "litellm.litellm_core_utils.exception_mapping_utils": "outlay.sdks.litellm:install",
     "botocore.endpoint": "outlay.sdks.botocore:install",
     "aiobotocore.endpoint": "outlay.sdks.botocore:install_async",
 }

@@ -144,7 +144,7 @@ class _TappedReader(aiohttp.StreamReader):
         else:
             self.feed_eof()
 
-    def set_exception(self, *error: Any) -> None:  # type: ignore[override]
+    def set_exception(self, *error: Any) -> None:
         """How a response tells its reader that it was closed."""
         self._tap.close()
         self._source.set_exception(*error)

@@ -129,7 +129,7 @@ def _tap_decoded_bytes(mode: Mode, response: Any, tap: Tap) -> None:
 class _ClosingStream(wrapt.ObjectProxy):  # type: ignore[type-arg]
     def __init__(self, stream: Any, tap: Tap) -> None:
         super().__init__(stream)
-        self._self_tap = tap
+        self._self_tap: Tap = tap
 
     def __iter__(self) -> Iterator[bytes]:
         return iter(self.__wrapped__)
