@@ -8,7 +8,7 @@ from msgspec import DecodeError, Struct
 
 from outlay_sidecar import messages as m
 from outlay_sidecar.ledger.lane import StoreUnavailable
-from outlay_sidecar.service import approvals, calls, scopes
+from outlay_sidecar.service import approvals, reserving, scopes, settling
 from outlay_sidecar.service.engine import Engine, StalePlan
 from outlay_sidecar.service.problems import Rejected
 from outlay_sidecar.views import RunView
@@ -25,12 +25,12 @@ HANDLERS: dict[type[m.Message], Handler] = {
     m.Close: Handler(scopes.close_scope, (RunView, m.Done)),
     m.Turn: Handler(scopes.take_turn, m.Decision),
     m.Remaining: Handler(scopes.remaining, m.Left),
-    m.Reserve: Handler(calls.reserve, m.Decision),
-    m.Settle: Handler(calls.settle, m.Settled),
-    m.Release: Handler(calls.release, m.Settled),
-    m.Renew: Handler(calls.renew, m.Settled),
+    m.Reserve: Handler(reserving.reserve, m.Decision),
+    m.Settle: Handler(settling.settle, m.Settled),
+    m.Release: Handler(settling.release, m.Settled),
+    m.Renew: Handler(settling.renew, m.Settled),
     m.ChargeTool: Handler(scopes.charge_tool, m.Decision),
-    m.RefundTool: Handler(calls.release, m.Settled),
+    m.RefundTool: Handler(settling.release, m.Settled),
     m.RequestBudget: Handler(approvals.request_budget, m.Approval),
 }
 
