@@ -175,6 +175,8 @@ def test_the_caller_may_count_its_input_before_being_refused(ledger):
     assert agent.reserve(1, "c", {"input_tokens": 400}, can_count=True)["decision"] == "count"
     assert agent.reserve(1, "c", {"input_tokens": 100})["decision"] == "granted"
     assert agent.events() == []
+    agent.sidecar.send("settle", id="c", usage={"input_tokens": 100, "output_tokens": 1})
+    assert agent.reserve(1, "d", {"input_tokens": 400}, can_count=True)["decision"] == "exhausted"
 
 
 def test_a_call_with_no_worst_case_needs_a_hold_from_the_owner(ledger):

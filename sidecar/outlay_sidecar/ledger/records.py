@@ -1,7 +1,7 @@
 """The stored format, and the answers of the Lua. Amounts and limits are keyed by measure."""
 
 from functools import cached_property
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
 from msgspec import Raw, Struct, msgpack
 
@@ -15,6 +15,7 @@ MEASURES = tuple(name.removeprefix("max_") for name in LIMIT_NAMES)
 COUNTED = tuple(measure for measure in MEASURES if measure != "wall_ms")
 HOLDABLE = ("input_tokens", "output_tokens", "cost_nanos")
 
+T = TypeVar("T")
 Amounts = dict[str, int]
 Place = tuple[str, str]  # an account's key and field
 
@@ -178,7 +179,7 @@ class Answer(Record):
     due: Due | None = None
 
 
-def by_measure(limits: dict[Any, int]) -> Amounts:
+def by_measure(limits: dict[Any, T]) -> dict[str, T]:
     return {name.removeprefix("max_"): value for name, value in limits.items()}
 
 

@@ -2,7 +2,7 @@
 
 from outlay_sidecar.ledger.keys import OWN_FIELD
 from outlay_sidecar.ledger.lane import Operation
-from outlay_sidecar.ledger.records import Ticket, by_limit, series
+from outlay_sidecar.ledger.records import Ticket, by_limit, by_measure, series
 from outlay_sidecar.messages import (
     ChargeTool,
     Close,
@@ -40,8 +40,7 @@ async def open_scope(engine: Engine, message: Open) -> Decision:
     plan = engine.plan(message.context, message.model)
     operation: Operation = {"op": "open", "plan": plan.sealed, "subject": plan.subject()}
     operation["own"] = plan.index_of(len(plan.scopes))
-    known_gaps = engine.catalog.gaps_for(message.model) if message.model else {}
-    if gaps := {name.removeprefix("max_"): why for name, why in known_gaps.items()}:
+    if gaps := by_measure(engine.catalog.gaps_for(message.model)) if message.model else {}:
         operation["unknown"] = dict.fromkeys(gaps, True)
     answer = await engine.apply(plan, operation)
     decision = refusals.conclude(engine, message, plan, answer, gaps=gaps)
@@ -82,6 +81,7 @@ async def charge_tool(engine: Engine, message: ChargeTool) -> Decision:
         plan.subject(tool=message.tool, key=message.key),
         series(plan.service, message.effect, message.tool),
     )
+    ticket = Ticket(booking=booking)
     operation = {
         "op": "charge",
         "call": key,
@@ -89,8 +89,10 @@ async def charge_tool(engine: Engine, message: ChargeTool) -> Decision:
         "measure": MEASURE_OF_EFFECT[message.effect],
         "subject": booking.subject,
         "series": booking.series,
-        "ticket": write_ticket(Ticket(booking=booking)),
+        "ticket": write_ticket(ticket),
         "already_sent": message.already_sent,
     }
     answer = await engine.apply(plan, operation, [key])
+    if answer.verdict == "granted":
+        engine.tickets.remember(message.id, ticket)
     return refusals.conclude(engine, message, plan, answer, tool=message.tool)

@@ -2,11 +2,19 @@
 
 from bisect import bisect_left
 
+from msgspec.structs import replace
+
 from outlay.protocol import LARGEST_AMOUNT
 from outlay_sidecar.billing import Demand, Usage
-from outlay_sidecar.ledger.records import HOLDABLE, Amounts
+from outlay_sidecar.ledger.records import HOLDABLE, Amounts, by_measure
 from outlay_sidecar.policy.model import Policy
 from outlay_sidecar.pricing import Bill, Quote
+
+_NO_WORST_CASE = (
+    "This request has no worst case: {}. Put a use limit on the request where the provider has "
+    "one, or give such calls a hold: `unbounded_hold: 1.00` in the policy, or "
+    "`outlay run --unbounded-hold 1.00`."
+)
 
 
 def amounts_of(bill: Bill) -> Amounts:
@@ -17,40 +25,53 @@ def amounts_of(bill: Bill) -> Amounts:
     }
 
 
+def with_more_input(demand: Demand, tokens: int) -> Demand:
+    return replace(demand, input_tokens=demand.input_tokens + tokens)
+
+
 class Sizing:
-    def __init__(self, demand: Demand, quote: Quote, policy: Policy) -> None:
-        self._demand = demand
-        self._quote = quote
-        self.floor = None  # the lowest output limit to send, if it may be lowered at all
-        if policy.fit_output and demand.lowest_output_limit is not None and not demand.unbounded:
+    """`gaps` says, by measure, why it cannot be bounded. `floor` is the lowest output limit to
+    send, if the limit may be lowered at all."""
+
+    __slots__ = ("_chosen_hold", "_demand", "_quote", "floor", "gaps")
+
+    def __init__(
+        self, demand: Demand, quote: Quote, policy: Policy, unbounded_hold_nanos: int | None = None
+    ) -> None:
+        self._demand, self._quote = demand, quote
+        self._chosen_hold: int | None = None
+        self.floor: int | None = None
+        if demand.unbounded:
+            holds = (policy.unbounded_hold_nanos, unbounded_hold_nanos)
+            self._chosen_hold = max((hold for hold in holds if hold is not None), default=None)
+            is_open_ended = self._chosen_hold is None
+            self.gaps = dict.fromkeys(
+                HOLDABLE * is_open_ended, _NO_WORST_CASE.format(demand.unbounded)
+            )
+            return
+        self.gaps = quote.gaps and by_measure(quote.gaps)
+        if policy.fit_output and demand.lowest_output_limit is not None:
             floor = max(demand.lowest_output_limit, policy.min_output_tokens, 1)
             if floor < (quote.output_limit or 0):
                 self.floor = floor
 
     def at(self, output_limit: int | None) -> Amounts:
+        """The hold, if the request is sent with this limit or else its own."""
         worst = self._quote.worst(output_limit)
+        if self._chosen_hold is not None:
+            worst = Bill(self._demand.input_tokens, worst.output_tokens, self._chosen_hold)
         if max(worst) > LARGEST_AMOUNT:
             # Still above every limit, and small enough for the Lua to count exactly.
             worst = Bill(*(min(amount, LARGEST_AMOUNT + 1) for amount in worst))
         return amounts_of(worst)
 
-    def gaps(self, unbounded_hold_nanos: int | None) -> dict[str, str]:
-        """By measure, why it cannot be bounded."""
-        if not self._demand.unbounded:
-            return {name.removeprefix("max_"): why for name, why in self._quote.gaps.items()}
-        if unbounded_hold_nanos is not None:
-            return {}
-        why = (
-            f"This request has no worst case: {self._demand.unbounded}. Put a use limit on the "
-            "request where the provider has one, or give such calls a hold: `unbounded_hold: "
-            "1.00` in the policy, or `outlay run --unbounded-hold 1.00`."
+    def binding(self, hold: Amounts) -> Amounts:
+        """The parts of a hold that its bill should not pass."""
+        if self._chosen_hold is not None:
+            return {"cost_nanos": self._chosen_hold}
+        return (
+            {m: amount for m, amount in hold.items() if m not in self.gaps} if self.gaps else hold
         )
-        return dict.fromkeys(HOLDABLE, why)
-
-    def unbounded(self, hold_nanos: int) -> Amounts:
-        """The owner's chosen hold, with the tokens that can be seen."""
-        seen = {"input_tokens": self._demand.input_tokens, "cost_nanos": hold_nanos}
-        return self.at(None) | seen
 
     def affordable(self, room: Amounts) -> int:
         """The highest output limit whose hold fits in `room`. The floor is known to fit."""

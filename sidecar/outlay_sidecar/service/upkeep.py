@@ -9,7 +9,7 @@ from outlay.errors import ConfigError
 from outlay_sidecar.ledger.keys import OWN_FIELD, Shard
 from outlay_sidecar.ledger.lane import StoreUnavailable
 from outlay_sidecar.policy import PolicySource
-from outlay_sidecar.service import approvals, calls
+from outlay_sidecar.service import approvals, settling
 from outlay_sidecar.service.engine import Engine
 
 log = logging.getLogger("outlay.upkeep")
@@ -67,7 +67,7 @@ class Upkeep:
             self._notices.add(task)
             task.add_done_callback(self._notices.discard)
         await asyncio.gather(
-            *(calls.expire(engine, call_id) for call_id in due.holds),
+            *(settling.expire(engine, call_id) for call_id in due.holds),
             *(approvals.time_out(engine, shard, approval_id) for approval_id in due.approvals),
             *(self._finish_idle(shard, run_id) for run_id in due.runs),
         )

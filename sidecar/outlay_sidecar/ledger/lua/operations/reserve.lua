@@ -6,7 +6,7 @@
 -- unknown       the set of measures that cannot be bounded
 -- ticket        kept for the sidecar, which needs it to settle
 -- can_count     the caller has a tighter bound to try, so do not refuse on input or cost yet
--- may_wait      the caller is willing to wait for other holds
+-- has_waited    the caller will wait no longer for other calls' holds
 -- already_sent  record it whatever the caps say
 -- wants_tools   include the tool budget in the answer
 --
@@ -56,13 +56,13 @@ function operations.reserve(op)
   local found = weigh(op.plan, accounts, MODEL_MEASURES, op.most, least, op.unknown or NONE)
   local blocker = found.unenforceable or found.exhausted
   if blocker and op.can_count and (blocker.measure == 'cost_nanos' or blocker.measure == 'input_tokens') then
-    return {verdict = 'count'}
+    return {verdict = 'count', obstacle = blocker}
   elseif blocker then
     return refuse(op, accounts, found.unenforceable and 'unenforceable' or 'exhausted', blocker)
   elseif found.tight then
     return {verdict = 'tight', obstacle = found.tight, room = found.room}
   elseif found.busy then
-    return op.may_wait and {verdict = 'wait'} or refuse(op, accounts, 'busy', found.busy)
+    return op.has_waited and refuse(op, accounts, 'busy', found.busy) or {verdict = 'wait'}
   end
   note_shadows(op, found)
   local answer = hold(op, accounts)
