@@ -155,6 +155,26 @@ async def test_handoffs_and_agents_as_tools_are_free_but_their_tools_are_not(gua
     assert [row["tool"] for row in rows(handle, "refused")] == ["send_email"]
 
 
+async def test_the_frameworks_other_wire_formats_carry_the_offer_and_the_refusal(guarded, provider):
+    from agents import Agent, OpenAIResponsesModel, Runner, function_tool
+    from langchain.agents import create_agent
+    from langchain_anthropic import ChatAnthropic
+
+    guarded(APPROVALS, max_writes=0)
+    shop, responses = Shop(), OpenAIResponsesModel("gpt-4o", under_test.client(provider))
+    claude = ChatAnthropic(model="claude-sonnet-4-6", base_url=provider.url, api_key="test")
+
+    plan(provider, [[email(1)]])
+    await Runner.run(Agent("a", model=responses, tools=[function_tool(shop.send_email)]), "Go.")
+    plan(provider, [[email(1)]])
+    await create_agent(claude, [shop.send_email]).ainvoke({"messages": ["Go."]})
+
+    names = [[tool["name"] for tool in request.body["tools"]] for request in provider.requests]
+    assert names == 4 * [["send_email", "request_budget"]]
+    assert [request.raw.count(b"allowed_next") for request in provider.requests] == [0, 1, 0, 1]
+    assert shop.sent == []
+
+
 class Ticket(BaseModel):
     """How it ended."""
 
@@ -178,6 +198,19 @@ async def test_structured_output_is_no_effect(guarded, provider):
 
     assert rows(handle, "refused") == []
     assert not any("request_budget" in offered(request) for request in provider.requests)
+
+
+async def test_pydantic_ais_search_for_tools_is_no_effect(guarded, provider):
+    from pydantic_ai import Agent, Tool
+
+    handle = guarded(TOOLS, max_writes=0)
+    plan(provider, [[("search_tools", {"queries": ["order"]})]])
+    tools = [Tool(Shop().get_order, defer_loading=True)]
+    await Agent(under_test.pydantic_model(provider), tools=tools).run("Go.")
+
+    assert "search_tools" in offered(provider.requests[0])
+    assert "get_order" in offered(provider.requests[1])
+    assert rows(handle, "refused") == []
 
 
 def test_a_langchain_agent_as_a_tool_is_free(guarded, provider):

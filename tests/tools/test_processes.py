@@ -9,7 +9,8 @@ from pathlib import Path
 
 import pytest
 
-from tests.tools.support import APPROVALS, answer, pending
+from tests.rig.provider import Answer
+from tests.tools.support import APPROVALS, FIVE_AT_ONCE, answer, pending
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 
@@ -95,6 +96,32 @@ def test_a_request_survives_a_restart_of_both_processes(sidecar, start, action, 
 
     assert agent.communicate()[0].strip() == outcome
     assert [row["event"] for row in handle.run("r")["audit"]].count("approval_requested") == 1
+
+
+EVERY_FRAMEWORK = """
+import asyncio, sys, types
+sys.path.insert(0, sys.argv[2])
+import outlay
+from tests.tools.agents_under_test import FRAMEWORKS
+from tests.tools.support import Shop
+
+for agent in FRAMEWORKS:
+    shop = Shop()
+    with outlay.run(max_writes=3):
+        said = asyncio.run(agent(types.SimpleNamespace(url=sys.argv[1]), shop.tools))
+    print(said, len(shop.sent), len(shop.read))
+"""
+
+
+def test_frameworks_that_are_imported_under_the_guard_are_capped(sidecar, provider, start):
+    def script(request):
+        step = sum(message["role"] == "assistant" for message in request.body["messages"])
+        return Answer("", tool_calls=FIVE_AT_ONCE[step]) if step < 2 else "Done."
+
+    provider.script = script
+    agent = start(sidecar(APPROVALS), "-c", EVERY_FRAMEWORK, provider.url, EXAMPLES.parent)
+    output, errors = agent.communicate()
+    assert output == "Done. 3 1\n" * 4, errors
 
 
 def test_the_example_needs_no_key(tmp_path):

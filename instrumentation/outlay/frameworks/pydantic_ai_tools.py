@@ -18,17 +18,20 @@ from outlay.tools.operations import Operation, Paused, current_rules, perform
 from outlay.tools.wording import ToolRefusal
 from outlay.waiting import ASYNC
 
+_FRAMEWORKS_OWN = ("tool-search", "capability-load")
+
 
 def install(pydantic_ai: ModuleType) -> None:
     manager = part(import_module("pydantic_ai.tool_manager"), "ToolManager")
     check_fit(manager, "_wrap_error_as_failed", expects=("name", "call", "error"))
     patch(manager, "_raw_execute", _execute, expects=("validated", "wrap_validation_errors"))
     patch(manager, "for_run_step", _for_run_step, expects=("ctx",))
-    patch(part(pydantic_ai, "Agent"), "iter", _iter)
+    # Not `Agent.iter`, which names an agent by counting the frames to its caller.
+    patch(part(pydantic_ai.agent, "_PreparedAgentRun"), "open", _open_run)
 
 
 @asynccontextmanager
-async def _iter(wrapped: Any, agent: Any, args: Any, kwargs: Any) -> AsyncIterator[Any]:
+async def _open_run(wrapped: Any, _: Any, args: Any, kwargs: Any) -> AsyncIterator[Any]:
     with known.expecting():
         async with wrapped(*args, **kwargs) as run:
             yield run
@@ -97,7 +100,7 @@ def _as_shown(tool: Any) -> Any:
 
 def _describe(name: str, tool: Any) -> Tool:
     definition = tool.tool_def
-    if definition.kind == "output":
+    if definition.kind == "output" or definition.tool_kind in _FRAMEWORKS_OWN:
         return Tool(name, "read")
     while source := getattr(tool, "source_tool", None):
         tool = source

@@ -13,6 +13,7 @@ from outlay.protocol import MAX_REASON_LENGTH, Message
 from outlay.scopes import Scope
 from outlay.tools.count import read_budget
 from outlay.tools.effects import REQUEST_BUDGET
+from outlay.tools.wording import as_shown
 from outlay.waiting import ASYNC, BLOCKING, Mode, run_blocking
 
 log = logging.getLogger("outlay")
@@ -137,7 +138,7 @@ async def _result(mode: Mode, scope: Scope, approval: Message) -> dict[str, Any]
     result = {"status": approval["status"], "effect": approval["effect"]}
     with suppress(SidecarUnavailable):
         if count := (await read_budget(mode, scope)).get(approval["effect"]):
-            result["budget"] = count
+            result["budget"] = as_shown(count)
     if approval["note"]:
         result["note"] = approval["note"]
     return result | {"hint": _HINTS[approval["status"]]}

@@ -4,7 +4,7 @@ import json
 from dataclasses import dataclass
 from typing import Any
 
-from outlay.protocol import Effect, Message, Rules, ToolBudget
+from outlay.protocol import Effect, Message, Rules, ToolBudget, ToolCount
 from outlay.tools import known
 from outlay.tools.effects import REQUEST_BUDGET, Tool, effect_of
 
@@ -26,6 +26,11 @@ def is_refusal(result: object) -> bool:
     if isinstance(result, dict):
         return result.get("error") == "BudgetExhausted"
     return isinstance(result, str) and result.startswith('{"error": "BudgetExhausted"')
+
+
+def as_shown(count: ToolCount) -> ToolCount:
+    """The ledger gives the keys in any order."""
+    return ToolCount(cap=count["cap"], used=count["used"], remaining=count["remaining"])
 
 
 def block(budget: ToolBudget, rules: Rules, offered: list[str] | None) -> str:
@@ -75,7 +80,7 @@ def refusal(
         {
             "error": "BudgetExhausted",
             "effect": effect,
-            "budget": budget[effect],
+            "budget": as_shown(budget[effect]),
             "allowed_next": allowed,
             "hint": hint,
         }
