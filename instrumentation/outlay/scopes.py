@@ -19,8 +19,7 @@ Path = tuple[ScopeSpec, ...]
 class Scope:
     """A place in the tree: the path to it, outermost first. It never changes.
 
-    `believed` is None until trusted baggage has been taken in. Then it holds the attributes that
-    are still to be put on a scope.
+    `believed` holds the attributes from trusted baggage, or None until any has been taken in.
     """
 
     __slots__ = ("_context", "arrival", "believed", "has_inner_run", "is_agents", "path", "run_id")
@@ -46,15 +45,22 @@ class Scope:
         return self.with_spec(spec, len(self.path))
 
     def with_spec(self, spec: ScopeSpec, depth: int) -> "Scope":
-        if self.believed:
-            spec = spec | {"attributes": self.believed | spec.get("attributes", {})}
+        if missing := self.believed_beyond(depth):
+            spec = spec | {"attributes": missing | spec.get("attributes", {})}
         path = list(self.path)
         if spec["kind"] not in AGENT_KINDS and (known := _find(spec, self.path)) is not None:
             path[known] = _merged(path[known], spec)
         else:
             path.insert(depth, spec)
-        believed = None if self.believed is None else dict[str, str]()
-        return Scope(tuple(path), self.arrival, believed, self.has_inner_run)
+        return Scope(tuple(path), self.arrival, self.believed, self.has_inner_run)
+
+    def believed_beyond(self, depth: int) -> dict[str, str]:
+        """The believed attributes that none of the outermost `depth` scopes sets."""
+        missing = dict(self.believed or ())
+        for spec in self.path[:depth] if missing else ():
+            for name in spec.get("attributes", ()):
+                missing.pop(name, None)
+        return missing
 
     def context(self, resource: dict[str, str]) -> bytes:
         if self._context is None:
@@ -173,7 +179,7 @@ def with_run(scope: Scope, rules: Rules) -> Scope:
             scope = _in_run(scope, run_id)
             if isinstance(arrival, Request) and arrival.run_path is None:
                 arrival.run_path = scope.path[: len(process().enclosing.path) + 1]
-    if not scope.run_id or scope.believed:
+    if not scope.run_id or (scope.believed and scope.believed_beyond(len(scope.path))):
         return _in_run(scope, None)
     return scope
 

@@ -3,12 +3,17 @@ import os
 import subprocess
 import sys
 
+import httpx2
 import pytest
+from starlette.applications import Starlette
+from starlette.responses import PlainTextResponse
+from starlette.routing import Route
 
 import outlay
 from outlay_sidecar.money import format_usd
 from tests.frameworks.crews import WAYS
 from tests.rig.trees import finished_runs, flatten, refusal_of, requests_in
+from tests.rig.web import under_uvicorn
 
 POLICY = """
 show_tool_budget: false
@@ -72,6 +77,19 @@ def test_each_invocation_is_a_run_under_the_agent_boundary(guarded, way):
         assert (run["status"], requests_in(run)) == ("ok", {"boss": 5, "boss/researcher": 3})
     thread = ledger.record("c1")
     assert (thread["spent"]["turns"], thread["spent"]["model_requests"]) == (2, 10)
+
+
+@every_framework
+@pytest.mark.parametrize("boundary", ["trace", "agent"])
+def test_a_servers_agents_spend_their_requests_run_and_tenant(guarded, way, boundary):
+    ledger = guarded(POLICY + f"run_boundary: {boundary}\ntrust_baggage: [tenant]", run_id=None)
+    app = Starlette(routes=[Route("/", lambda _: PlainTextResponse(WAYS[way]()))])
+    with under_uvicorn(app) as url:
+        for tenant in "ab":
+            httpx2.get(url, headers={"baggage": f"tenant={tenant}"}, timeout=60)
+    for run, tenant in zip(finished_runs(ledger, 2), "ab", strict=True):
+        assert run["attributes"] == {"tenant": tenant}
+        assert requests_in(run) == {"boss": 5, "boss/researcher": 3}
 
 
 @every_framework

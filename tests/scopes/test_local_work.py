@@ -253,3 +253,22 @@ async def test_acall_keeps_an_async_generator_in_its_scope(ledger):
 def test_call_refuses_a_coroutine_function():
     with pytest.raises(outlay.ConfigError, match="acall"):
         outlay.subagent("a").call(awhere)
+
+
+def test_a_kept_generator_left_unfinished_is_closed_once_as_its_loop_ends(caplog):
+    unfinished, cleaned_up = [], []
+
+    async def produce():
+        try:
+            yield
+        finally:
+            await asyncio.sleep(0)
+            cleaned_up.append(where())
+
+    async def main():
+        for _ in range(10):
+            unfinished.append(outlay.subagent("a").call(produce).value)
+            await anext(unfinished[-1])
+
+    asyncio.run(main())
+    assert (cleaned_up, caplog.messages) == (["a"] * 10, [])

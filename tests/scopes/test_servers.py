@@ -192,3 +192,24 @@ def test_calls_outside_any_trace_share_the_processs_run(guarded, spans, provider
     with tracer.start_as_current_span("messages.create", kind=trace.SpanKind.CLIENT):
         ask(provider.url)
     assert refusal_of(ask, provider.url).budget == "request"
+
+
+def test_a_requests_run_has_the_tenant_though_a_thread_was_opened_first(guarded, provider, work):
+    guarded(POLICY + "  - {name: trial, scope: run, match: {tenant: new}, max_model_requests: 1}")
+    with SERVERS["starlette"](lambda: outlay.thread("ticket").call(work).value) as url:
+        assert httpx2.get(url, headers={"baggage": "tenant=new"}).text == "trial"
+
+
+def test_a_connection_keeps_no_scope_from_its_last_request(guarded, provider):
+    async def upload(request):
+        with outlay.run():
+            await request.body()
+            ask(provider.url)
+        return PlainTextResponse("")
+
+    ledger = guarded(run_id=None)
+    app = Starlette(routes=[Route("/", upload, methods=["POST"])])
+    with under_uvicorn(app) as url, httpx2.Client() as client:
+        for _ in range(3):
+            client.post(url, content=b"x" * 1_000_000)
+    assert [run["children"] for run in finished_runs(ledger, 3)] == [[]] * 3

@@ -11,6 +11,7 @@ HOOKS: dict[str, str] = {
         "multiprocessing.process": "processes:install_for_processes",
         "multiprocessing.pool": "processes:install_for_pools",
         "subprocess": "commands:install_for_subprocess",
+        "outlay.scopes": "commands:install_for_system",
         "uvloop": "commands:install_for_uvloop",
         "opentelemetry.sdk.trace": "traces:install",
         "http.client": "clients:install_for_http_client",

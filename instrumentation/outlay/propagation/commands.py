@@ -31,6 +31,9 @@ _ENV_POSITION = 10  # among Popen's arguments
 
 def install_for_subprocess(subprocess: Any) -> None:
     wrap(subprocess.Popen, "__init__", _start)
+
+
+def install_for_system(_: object) -> None:
     wrap(os, "system", _system)
 
 

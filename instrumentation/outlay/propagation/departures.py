@@ -15,7 +15,10 @@ async def rules_if_reachable(mode: Mode) -> Rules | None:
     global _unanswered
     if not settings.variable("OUTLAY_URL"):
         return None
-    sidecar = session.current()
+    try:
+        sidecar = session.current()
+    except RuntimeError:  # a wrong setting, which a model call reports; or Python is shutting down
+        return None
     if sidecar.known_rules is None and sidecar is not _unanswered:
         with suppress(OutlayError):
             await sidecar.rules(mode)

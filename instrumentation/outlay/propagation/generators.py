@@ -1,6 +1,7 @@
 """Keeps a generator in the scope that it was made in, wherever and whenever it is consumed."""
 
-from collections.abc import AsyncGenerator, Awaitable, Callable, Generator
+import sys
+from collections.abc import AsyncGenerator, Awaitable, Callable, Coroutine, Generator
 from typing import TYPE_CHECKING, Any, Protocol
 
 from outlay.propagation.placement import Placement
@@ -19,7 +20,7 @@ class Stay(Protocol):
     def end(self, error: BaseException | None = None) -> None: ...
 
 
-Begin = Callable[[Mode], Awaitable[Stay]]
+Begin = Callable[[Mode], Coroutine[Any, Any, Stay]]
 
 
 def kept(generator: Generator[Any, Any, Any], begin: Begin) -> Generator[Any, Any, Any]:
@@ -39,8 +40,8 @@ def kept(generator: Generator[Any, Any, Any], begin: Begin) -> Generator[Any, An
 
 async def kept_async(generator: AsyncGenerator[Any, Any], begin: Begin) -> AsyncGenerator[Any, Any]:
     stay = await begin(ASYNC)
-    resume: Callable[[Any], Any] = generator.asend
-    given: Any = None
+    resume: Callable[[Any], Any] = _start_unwatched
+    given: Any = generator
     while True:
         has_yielded, value = await _step(ASYNC, stay, resume, given)
         if not has_yielded:
@@ -49,6 +50,16 @@ async def kept_async(generator: AsyncGenerator[Any, Any], begin: Begin) -> Async
             resume, given = generator.asend, (yield value)
         except BaseException as error:
             resume, given = generator.athrow, error
+
+
+def _start_unwatched(generator: AsyncGenerator[Any, Any]) -> Awaitable[Any]:
+    """Its keeper closes it. The event loop would race to do so too, outside the scope."""
+    hooks = sys.get_asyncgen_hooks()
+    sys.set_asyncgen_hooks(firstiter=None, finalizer=lambda _: None)
+    try:
+        return generator.asend(None)
+    finally:
+        sys.set_asyncgen_hooks(*hooks)
 
 
 async def _step(mode: Mode, stay: Stay, resume: Any, given: Any) -> tuple[bool, Any]:

@@ -89,17 +89,21 @@ class _WsgiResponse:
         return getattr(self.body, name)
 
     def __iter__(self) -> Iterator[bytes]:
-        with scopes.inside(self.serving.scope):
-            try:
-                for chunk in self.body:  # noqa: UP028 - `yield from` would close the body twice
-                    yield chunk
-            except Exception:
-                self.has_failed = True
-                raise
+        chunks = self._inside(iter, self.body)
+        while (chunk := self._inside(next, chunks, None)) is not None:
+            yield chunk
 
     def close(self) -> None:
         try:
-            with Placement(self.serving.scope):
-                getattr(self.body, "close", lambda: None)()
+            if hasattr(self.body, "close"):
+                self._inside(self.body.close)
         finally:
             self.serving.end(self.has_failed)
+
+    def _inside(self, function: Callable[..., Any], *args: Any) -> Any:
+        try:
+            with Placement(self.serving.scope):
+                return function(*args)
+        except Exception:
+            self.has_failed = True
+            raise

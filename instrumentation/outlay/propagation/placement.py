@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 # Frames that enter a context manager for their caller.
 _GO_BETWEENS = {"__enter__", "__aenter__", "enter_context", "enter_async_context"}
-_FIXTURE_RUNNERS = ("_pytest.", "pytest_asyncio.", "anyio.pytest_plugin")
+_FIXTURE_RUNNERS = ("_pytest.", "pluggy.", "pytest_asyncio.", "anyio.pytest_plugin")
 
 _latest: ContextVar["Placement | None"] = ContextVar("outlay_scope", default=None)
 _probe: ContextVar[None] = ContextVar("outlay_probe")

@@ -22,12 +22,14 @@ class Job:
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         from outlay import scopes, session
+        from outlay.propagation import baggage
         from outlay.propagation.arrivals import Arrival
         from outlay.propagation.placement import Placement
 
         # A forked worker still has the trace and the baggage of whoever made its pool.
         no_trace = Arrival({}, run_id="") if traces.current_run_id() else None
-        scope = scopes.Scope(self._path or scopes.process().enclosing.path, no_trace, believed={})
+        no_baggage = dict[str, str]() if baggage.in_context() else None
+        scope = scopes.Scope(self._path or scopes.process().enclosing.path, no_trace, no_baggage)
         try:
             with Placement(scope):
                 return self._function(*args, **kwargs)

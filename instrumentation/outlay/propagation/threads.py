@@ -44,7 +44,8 @@ def _inside(scope: Scope | None, function: Callable[..., Any]) -> Callable[..., 
 
 
 def _hand_over(method: Any, owner: Any, /, *args: Any, **kwargs: Any) -> Any:
-    if args:
+    # A pool of interpreters is a thread pool by descent, but pickles its jobs.
+    if args and type(owner).__module__ != "concurrent.futures.interpreter":
         args = (carried(args[0]), *args[1:])
     return method(owner, *args, **kwargs)
 
