@@ -11,7 +11,7 @@ from botocore.credentials import Credentials
 from outlay.errors import BudgetExhausted, OutlayError
 from tests.rig.programs import free_port
 from tests.rig.provider import Answer
-from tests.sdks.ways import ANSWER, AWS, COST_NANOS, POLICY, STREAMS, WAYS, ask
+from tests.sdks.ways import ANSWER, AWS, COST_NANOS, POLICY, STREAMS, WAYS, ask, charges
 
 every_way = pytest.mark.parametrize("way", WAYS)
 
@@ -112,3 +112,17 @@ def test_a_reply_that_breaks_off_is_charged_at_its_hold(way, guarded, provider):
     assert not isinstance(raised.value, OutlayError)
     record = run.record()
     assert (record["spent"]["output_tokens"], record["upper_bound"]) == (100 * provider.calls, True)
+
+
+@pytest.mark.parametrize(
+    "way", ["chat-aio", "messages-aio-stream", "gemini-aio", "plain-requests-stream"]
+)
+def test_a_compressed_reply_is_read_too(way, guarded, provider):
+    run = guarded(POLICY, max_output_tokens=2007)
+    provider.queue(replace(ANSWER, gzip=True), replace(ANSWER, gzip=True, output_tokens=5000))
+
+    assert ask(way, provider.url) == "Hello there."
+    with pytest.raises(BudgetExhausted):
+        ask(way, provider.url, limit=8000)
+
+    assert charges(run) == [(7, False), (2000, False)]

@@ -9,7 +9,7 @@ PREFIX = "outlay"
 
 def strip(headers: MutableMapping[str, Any]) -> None:
     """Take them out of the header, where an instrumentor further up has put them."""
-    header = headers.get("baggage")
+    header = headers["baggage"] if "baggage" in headers else None  # noqa: SIM401 - `get` is slow
     if not isinstance(header, str) or PREFIX not in header:
         return
     kept = [member for member in header.split(",") if not member.lstrip().startswith(PREFIX)]

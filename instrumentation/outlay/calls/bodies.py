@@ -21,6 +21,10 @@ class Body(ABC):
         self.call, self.mode = call, mode
         self.refusal: OutlayError | None = None  # raised once the body has ended
 
+    def is_plain(self, chunk: bytes) -> bool:
+        """Whether the chunk can go on as it is, without `feed`. Nearly all of a stream can."""
+        return False
+
     @abstractmethod
     async def feed(self, chunk: bytes) -> bytes: ...
 
@@ -86,6 +90,16 @@ class Events(Body):
         self._so_far: list[bytes] | None = None if call.hold.output_limit is None else []
         self._stopped = False
 
+    def is_plain(self, chunk: bytes) -> bool:
+        if self._stopped or self._framing.unfinished or not chunk.endswith(self._framing.endings):
+            return False
+        for marker in self._markers:
+            if chunk.find(marker) >= 0:
+                return False
+        if self._so_far is not None:
+            self._so_far.append(chunk)
+        return True
+
     async def feed(self, chunk: bytes) -> bytes:
         events = self._framing.complete(chunk)
         if self._so_far is not None:
@@ -106,7 +120,7 @@ class Events(Body):
 
     def _matters(self, events: bytes) -> bool:
         for marker in self._markers:
-            if marker in events:
+            if events.find(marker) >= 0:  # quicker than `in`
                 return True
         return self._stopped
 

@@ -10,8 +10,11 @@ from outlay.formats.base import Json
 
 
 class Framing(ABC):
+    # Bytes that end with one of these end with a whole event.
+    endings: tuple[bytes, ...] = ()
+
     def __init__(self) -> None:
-        self._unfinished = bytearray()
+        self.unfinished = bytearray()
 
     @abstractmethod
     def complete(self, chunk: bytes) -> bytes:
@@ -24,26 +27,24 @@ class Framing(ABC):
     def parse(self, event: bytes) -> Json | None: ...
 
     def rest(self) -> bytes:
-        return self._take(len(self._unfinished))
+        return self._take(len(self.unfinished))
 
     def _take(self, size: int) -> bytes:
-        taken = bytes(self._unfinished[:size])
-        del self._unfinished[:size]
+        taken = bytes(self.unfinished[:size])
+        del self.unfinished[:size]
         return taken
 
 
 class ServerSentEvents(Framing):
-    BLANK_LINES = (b"\n\n", b"\n\r\n", b"\r\r")
-    BLANK_LINE = re.compile(b"|".join(BLANK_LINES))
+    endings = (b"\n\n", b"\n\r\n", b"\r\r")
+    BLANK_LINE = re.compile(b"|".join(endings))
 
     def complete(self, chunk: bytes) -> bytes:
-        if not self._unfinished and chunk.endswith(self.BLANK_LINES):
-            return chunk
-        searched = max(len(self._unfinished) - 2, 0)
-        self._unfinished += chunk
+        searched = max(len(self.unfinished) - 2, 0)
+        self.unfinished += chunk
         end = 0
-        for blank_line in self.BLANK_LINES:
-            if (at := self._unfinished.rfind(blank_line, searched)) >= 0:
+        for blank_line in self.endings:
+            if (at := self.unfinished.rfind(blank_line, searched)) >= 0:
                 end = max(end, at + len(blank_line))
         return self._take(end)
 
@@ -68,8 +69,8 @@ class AwsEvents(Framing):
     EVENT_TYPE = re.compile(rb"\x0b:event-type\x07(..)", re.DOTALL)
 
     def complete(self, chunk: bytes) -> bytes:
-        self._unfinished += chunk
-        return self._take(max(self._ends(self._unfinished), default=0))
+        self.unfinished += chunk
+        return self._take(max(self._ends(self.unfinished), default=0))
 
     def split(self, events: bytes) -> Iterator[bytes]:
         start = 0

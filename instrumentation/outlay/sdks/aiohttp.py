@@ -136,12 +136,16 @@ class _TappedReader(aiohttp.StreamReader):
     def __init__(self, source: aiohttp.StreamReader, tap: Tap) -> None:
         super().__init__(_NoFlowControl(), source._low_water, loop=source._loop)  # type: ignore[arg-type]
         self._source, self._tap = source, tap
-        self._pull = partial(anext, source.iter_any(), None)
 
     async def _wait(self, func_name: str) -> None:
-        if chunk := await self._tap.read(self._pull):
-            self.feed_data(chunk)
-        else:
+        tap = self._tap
+        with tap:
+            chunk = await self._source.readany()
+            passed = await (tap.feed(chunk) if chunk else tap.finish())
+        if passed:
+            self.feed_data(passed)
+        elif not chunk:
+            tap.raise_refusal()
             self.feed_eof()
 
     def set_exception(self, *error: Any) -> None:

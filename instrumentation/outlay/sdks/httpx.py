@@ -108,7 +108,7 @@ async def watch(mode: Mode, response: Any, tap: Tap) -> None:
         response._content = await tap.read_all(response.content)
         return
     is_compressed = "content-encoding" in response.headers
-    response.stream = (_ClosingStream if is_compressed else _TappedStream)(response.stream, tap)
+    response.stream = (_CompressedStream if is_compressed else _TappedStream)(response.stream, tap)
     if is_compressed:
         _tap_decoded_bytes(mode, response, tap)
 
@@ -126,29 +126,37 @@ def _tap_decoded_bytes(mode: Mode, response: Any, tap: Tap) -> None:
     setattr(response, name, iterate)
 
 
-class _ClosingStream(wrapt.ObjectProxy):  # type: ignore[type-arg]
+class _TappedStream(wrapt.ObjectProxy):  # type: ignore[type-arg]
     def __init__(self, stream: Any, tap: Tap) -> None:
         super().__init__(stream)
         self._self_tap: Tap = tap
+        self._self_ran_out = False
 
-    def __iter__(self) -> Iterator[bytes]:
-        return iter(self.__wrapped__)
-
-    def __aiter__(self) -> AsyncIterator[bytes]:
-        return aiter(self.__wrapped__)
-
-    def close(self) -> None:
-        self._self_tap.close()
-        self.__wrapped__.close()
-
-    async def aclose(self) -> None:
-        self._self_tap.close()
-        await self.__wrapped__.aclose()
-
-
-class _TappedStream(_ClosingStream):
     def __iter__(self) -> Iterator[bytes]:
         return self._self_tap.iterate(self.__wrapped__)
 
     def __aiter__(self) -> AsyncIterator[bytes]:
         return self._self_tap.aiterate(self.__wrapped__)
+
+    def close(self) -> None:
+        if not self._self_ran_out:
+            self._self_tap.close()
+        self.__wrapped__.close()
+
+    async def aclose(self) -> None:
+        if not self._self_ran_out:
+            self._self_tap.close()
+        await self.__wrapped__.aclose()
+
+
+class _CompressedStream(_TappedStream):
+    """The tap is above the decoder, and has more to read when httpx closes this at its end."""
+
+    def __iter__(self) -> Iterator[bytes]:
+        yield from self.__wrapped__
+        self._self_ran_out = True
+
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        async for chunk in self.__wrapped__:
+            yield chunk
+        self._self_ran_out = True
