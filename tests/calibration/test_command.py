@@ -3,9 +3,14 @@ import pty
 import subprocess
 import sys
 from contextlib import suppress
+from datetime import UTC, datetime
 
 import pytest
 
+from outlay_sidecar.calibration.draft import MAX_BUDGETS, draft_policy
+from outlay_sidecar.calibration.records import PastRun
+from outlay_sidecar.calibration.runs import by_service
+from outlay_sidecar.calibration.study import study_of
 from outlay_sidecar.policy import parse_policy
 from tests.calibration.agents import Tool
 
@@ -88,3 +93,14 @@ def test_a_terminal_sees_progress_and_a_pipe_does_not(fleet, outlay):
             while chunk := output.read1():
                 shown += chunk
     assert b"Reading runs" in shown and b"3/3" in shown
+
+
+def test_a_policy_holds_as_many_services_as_it_may():
+    now, nothing = datetime.now(UTC), (0,) * 8
+    runs = [
+        PastRun(f"s{number}", "ok", 0, nothing, nothing, 0, None, False, False, False)
+        for number in range(MAX_BUDGETS + 1)
+    ]
+    draft = draft_policy(study_of(by_service(runs), now, now, min_runs=1))
+    assert len(parse_policy(draft.text).budgets) == MAX_BUDGETS
+    assert draft.left_out == ["No budget for 's999': the policy is as large as one may be."]

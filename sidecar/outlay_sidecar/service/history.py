@@ -17,10 +17,11 @@ from outlay_sidecar.service.problems import Rejected
 from outlay_sidecar.service.runs import read_account
 
 # Neither the store nor the event loop can decide anything during a bite, so bites are small.
-BITE, PAGE = 100, 2_000
+BITE, PAGE = 125, 2_000
 
 _END_OF_TIME_MS = 2**53
 _READ_FIELDS = files(__package__).joinpath("history.lua").read_bytes()
+_FIELDS = (ABOUT_PREFIX + OWN_FIELD, OWN_FIELD)
 _NOTHING = (0,) * len(MEASURES)
 
 _Index = list[tuple[bytes, float]]  # runs' ids, and when each was last active
@@ -47,39 +48,42 @@ async def read_history(store: Store, since_ms: int, cursor: str | None) -> Histo
     counts = await store.read_each("zcount", (s.runs for s in store.shards), since_ms, "+inf")
     page = History([], total=sum(counts), read=0, cursor=None)
     while at.shard < len(store.shards):
-        if page.read >= PAGE:
+        if page.read:
             page.cursor = ":".join(map(str, at))
             break
-        at = await _read_bite(store, since_ms, at, page)
+        shard = store.shards[at.shard]
+        async with store.reading() as client:
+            index = await client.zrevrangebyscore(
+                shard.runs, at.active_ms, since_ms, at.skip, PAGE, withscores=True
+            )
+        index, at = _cut(index, at)
+        page.read += len(index)
+        for start in range(0, len(index), BITE):
+            keys = [
+                shard.scope("run", run_id.decode()) for run_id, _ in index[start : start + BITE]
+            ]
+            page.runs += await _read_finished(store, keys)
     return page
 
 
-async def _read_bite(store: Store, since_ms: int, at: _Cursor, page: History) -> _Cursor:
-    """Add to `page`, and return where to go on."""
-    shard = store.shards[at.shard]
+async def _read_finished(store: Store, keys: list[str]) -> list[PastRun]:
     async with store.reading() as client:
-        index = await client.zrevrangebyscore(
-            shard.runs, at.active_ms, since_ms, at.skip, BITE, withscores=True
-        )
-        index, following = _cut(index, at)
-        keys = [shard.scope("run", run_id.decode()) for run_id, _ in index]
-        fields = (ABOUT_PREFIX + OWN_FIELD, OWN_FIELD)
-        rows = await client.eval(_READ_FIELDS, len(keys), *keys, *fields) if keys else []
-    page.read += len(index)
-    for about, stored in rows:
-        if about and stored and (account := read_account(stored)).ended_ms and not account.approval:
-            page.runs.append(_past_run(_read_name(about).service, account, account.ended_ms))
-    return following
+        rows = await client.eval(_READ_FIELDS, len(keys), *keys, *_FIELDS)
+    return [
+        _past_run(_read_name(about).service, account, account.ended_ms)
+        for about, stored in rows
+        if about and stored and (account := read_account(stored)).ended_ms and not account.approval
+    ]
 
 
 def _cut(index: _Index, at: _Cursor) -> tuple[_Index, _Cursor]:
     """End between two milliseconds if there are two: a count to skip goes stale as runs move."""
-    if len(index) < BITE:
+    if len(index) < PAGE:
         return index, _Cursor(at.shard + 1)
     last_ms = int(index[-1][1])
     if later := [entry for entry in index if entry[1] > last_ms]:
         return later, _Cursor(at.shard, last_ms)
-    return index, _Cursor(at.shard, last_ms, BITE + (at.skip if last_ms == at.active_ms else 0))
+    return index, _Cursor(at.shard, last_ms, PAGE + (at.skip if last_ms == at.active_ms else 0))
 
 
 def _past_run(service: str, account: Account, ended_ms: int) -> PastRun:
