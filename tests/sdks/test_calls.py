@@ -284,3 +284,39 @@ def test_a_call_with_an_x509_identity_is_charged_once(guarded, provider):
             client.chat.completions.create(**HELLO)
 
     assert (provider.calls, charges(run)) == (1, [(7, False)])
+
+
+class Retrying(httpx2.HTTPTransport):
+    def handle_request(self, request):
+        while (response := super().handle_request(request)).is_error:
+            response.close()
+        return response
+
+
+def test_each_repeat_of_a_retrying_transport_reserves(guarded, provider):
+    run = guarded(POLICY, max_model_requests=5)
+    http = httpx2.Client(transport=Retrying())
+
+    with anthropic.Anthropic(base_url=provider.url, api_key="key", http_client=http) as client:
+        provider.queue(Answer(status=504), Answer(status=429))
+        client.messages.create(**HELLO)
+        provider.script = Answer(status=429)
+        with pytest.raises(BudgetExhausted):
+            client.messages.create(**HELLO)
+
+    spent = run.record()["spent"]
+    assert len(provider.requests) == spent["model_requests"] == 5
+    assert spent["output_tokens"] == 100 + 7
+
+
+def test_a_repeat_is_rewritten_from_the_callers_own_body(guarded, provider):
+    guarded(POLICY + "tools: {write: [send]}", max_output_tokens=2000, max_writes=1)
+    provider.queue(Answer(status=429), replace(ANSWER, output_tokens=5000))
+    tools = [{"type": "function", "function": {"name": "send"}}]
+
+    with httpx2.Client(transport=Retrying()) as http, pytest.raises(BudgetExhausted):
+        body = HELLO | {"max_tokens": 8000, "tools": tools}
+        http.post(provider.url + "/v1/chat/completions", json=body)
+
+    first, repeat = provider.requests
+    assert (repeat.body, len(repeat.body["messages"])) == (first.body, 2)

@@ -8,6 +8,7 @@ from typing import Any
 from outlay.calls import baggage, deferred, tunnel
 from outlay.calls.attempt import Attempt, Form
 from outlay.calls.call import Call
+from outlay.calls.flight import Flight, end_failed
 from outlay.calls.framing import json_object
 from outlay.calls.origin import Sending
 from outlay.calls.tap import Tap
@@ -16,10 +17,6 @@ from outlay.formats import routes
 from outlay.formats.base import Format, Request
 
 log = logging.getLogger("outlay")
-
-# The provider itself says that it did no work. Other 5xx come from gateways, which cannot know.
-UNBILLED_SERVER_ERRORS = frozenset({500, 501, 503, 529})
-TIMEOUTS = frozenset({408, 499})
 
 
 async def guard(attempt: Attempt) -> Any:
@@ -32,9 +29,9 @@ async def guard(attempt: Attempt) -> Any:
         return await attempt.send()
     baggage.strip(attempt.headers)
     try:
-        with Sending(attempt.origin):
+        with Sending(attempt.origin) as sending:
             if wire_format:
-                return await _send_billable(attempt, request, wire_format, is_json)
+                return await _send_billable(attempt, request, wire_format, is_json, sending)
             response = await attempt.send()
             return await _observe(attempt, earlier_call, response) if earlier_call else response
     except OutlayError as refusal:
@@ -61,25 +58,23 @@ async def _describe(attempt: Attempt) -> tuple[Request, bool]:
 
 
 async def _send_billable(
-    attempt: Attempt, request: Request, wire_format: Format, is_json: bool
+    attempt: Attempt, request: Request, wire_format: Format, is_json: bool, sending: Sending
 ) -> Any:
     rewritable = is_json and attempt.can_rewrite()
     count = partial(_count, attempt, request, wire_format) if rewritable else None
     call, body = await Call.begin(attempt.mode, request, wire_format, rewritable, count)
+    as_it_is = body is request.body and not attempt.origin.is_rewritten
+    sending.flight = flight = Flight(attempt, call, None if as_it_is else request.body)
     try:
-        if body is request.body:
+        if as_it_is:
             response = await attempt.send()
         else:
             response = await attempt.send_instead(attempt.origin.encode(body))
     except BaseException as error:
-        if attempt.never_connected(error):
-            call.release(error, sent=False)
-        elif status := attempt.status_in(error):
-            _end_rejected(call, status)
-        else:
-            call.end(error)
+        if not flight.was_repeated:
+            end_failed(call, attempt, error)
         raise
-    return await _observe(attempt, call, response)
+    return response if flight.was_repeated else await _observe(attempt, call, response)
 
 
 async def _observe(attempt: Attempt, call: Call, response: Any) -> Any:
@@ -87,15 +82,8 @@ async def _observe(attempt: Attempt, call: Call, response: Any) -> Any:
     if 200 <= status < 300:
         tap = Tap(call, attempt.mode, headers, attempt.origin.from_sdk)
         return await attempt.watch(response, tap)
-    _end_rejected(call, status)
+    end_failed(call, attempt, status)
     return response
-
-
-def _end_rejected(call: Call, status: int) -> None:
-    if status in UNBILLED_SERVER_ERRORS or (status < 500 and status not in TIMEOUTS):
-        call.release(str(status), sent=True)
-    else:
-        call.end(str(status))
 
 
 async def _count(attempt: Attempt, request: Request, wire_format: Format) -> int | None:

@@ -9,11 +9,14 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any, Self
 
 from outlay.calls import baggage, deferred
 from outlay.formats import routes
 from outlay.formats.base import Json
+
+if TYPE_CHECKING:
+    from outlay.calls.flight import Flight
 
 
 def encode_json(body: Json) -> bytes:
@@ -29,24 +32,27 @@ class Origin:
     body: Json | None = None  # what the SDK encoded, which saves parsing it again
     encode: Callable[[Json], bytes] = encode_json
     sign: Callable[[Any], Any] | None = None  # signs a rewritten request
+    is_rewritten: bool = False  # the bytes are no longer those of `body`
 
 
 class Sending:
     """Marks a request as in the guard's care while it is sent, for the libraries further down."""
 
-    __slots__ = ("_baggage_token", "_token", "active", "origin")
+    __slots__ = ("_baggage_token", "_token", "active", "flight", "origin")
 
     def __init__(self, origin: Origin) -> None:
         self.origin = origin
         self.active = True
+        self.flight: Flight | None = None
 
-    def __enter__(self) -> None:
+    def __enter__(self) -> Self:
         self._token = _sending.set(self)
         self._baggage_token = baggage.hide()
+        return self
 
     def __exit__(self, *error: object) -> None:
         # A task started meanwhile keeps a copy of the context, and must not stay exempt.
-        self.active = False
+        self.active, self.flight = False, None
         baggage.restore(self._baggage_token)
         _sending.reset(self._token)
 
@@ -58,6 +64,11 @@ _claim: ContextVar[tuple[str, Origin] | None] = ContextVar("outlay_claim", defau
 def sending_to_provider() -> bool:
     above = _sending.get()
     return above is not None and above.active
+
+
+def flight_under_way() -> "Flight | None":
+    above = _sending.get()
+    return above.flight if above else None
 
 
 @contextmanager

@@ -9,7 +9,7 @@ import wrapt
 
 from outlay.calls.attempt import Attempt, Form
 from outlay.calls.guard import guard
-from outlay.calls.origin import Origin, origin_of
+from outlay.calls.origin import Origin, flight_under_way, origin_of
 from outlay.calls.tap import Tap
 from outlay.patching import part, patch_in
 from outlay.waiting import ASYNC, BLOCKING, Mode
@@ -26,6 +26,8 @@ def install(httpx: Any) -> None:
     # Just below `send`: the body is still unread, and a client's own `auth` has yet to sign it.
     for mode, client in ((BLOCKING, "Client"), (ASYNC, "AsyncClient")):
         patch_in(mode, part(httpx, client), "_send_handling_auth", _send, ("request", "history"))
+    patch_in(BLOCKING, part(httpx, "HTTPTransport"), "handle_request", _transmit)
+    patch_in(ASYNC, part(httpx, "AsyncHTTPTransport"), "handle_async_request", _transmit)
 
 
 async def _send(mode: Mode, wrapped: Any, client: Any, args: Any, kwargs: Any) -> Any:
@@ -40,6 +42,18 @@ async def _send(mode: Mode, wrapped: Any, client: Any, args: Any, kwargs: Any) -
         return wrapped(request, *args[1:], **kwargs)
 
     return await guard(HttpxAttempt(mode, origin, host, path, request, send))
+
+
+async def _transmit(mode: Mode, wrapped: Any, transport: Any, args: Any, kwargs: Any) -> Any:
+    """A transport that retries does so beneath `_send`, and each of its repeats must reserve."""
+    request = args[0] if args else kwargs["request"]
+    flight = flight_under_way()
+    if flight is None or flight.attempt.mode is not mode or request.url.path != flight.attempt.path:
+        return await mode.call(wrapped, request)
+    if not flight.has_left:
+        return await flight.leave(wrapped, request)
+    host, path = request.url.netloc.decode(), flight.attempt.path
+    return await guard(HttpxAttempt(mode, flight.repeat(), host, path, request, wrapped))
 
 
 class HttpxAttempt(Attempt):
