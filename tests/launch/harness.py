@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+import tempfile
 import venv
 from importlib.metadata import distribution
 from pathlib import Path
@@ -33,7 +34,9 @@ class Shell:
             for name, value in os.environ.items()
             if not name.startswith(("OUTLAY_", "OTEL_", "PYTHONPATH"))
         }
-        self.env = inherited | {"OUTLAY_HOME": str(self.home)}
+        # Short enough for sockets, and cleared of whatever killed processes leave.
+        self._temporary = tempfile.TemporaryDirectory(ignore_cleanup_errors=True)
+        self.env = inherited | {"OUTLAY_HOME": str(self.home), "TMPDIR": self._temporary.name}
         self._started = []
 
     def start(self, *command, env=None, **options):
@@ -63,6 +66,7 @@ class Shell:
         for process in self._started:
             with process:
                 process.kill()
+        self._temporary.cleanup()
 
 
 def is_alive(pid):
