@@ -11,6 +11,7 @@ from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import suppress
+from math import inf
 from queue import Empty, SimpleQueue
 from time import monotonic, sleep
 
@@ -32,10 +33,10 @@ _GLANCE_MS = 1
 
 
 class _Letter:
-    __slots__ = ("awaited", "future", "payload", "reply", "sent", "then", "withdrawn")
+    __slots__ = ("awaited", "future", "is_owed", "payload", "reply", "sent", "then", "withdrawn")
 
-    def __init__(self, payload: bytes, then: Then | None, awaited: bool) -> None:
-        self.payload, self.then, self.awaited = payload, then, awaited
+    def __init__(self, payload: bytes, then: Then | None, awaited: bool, is_owed: bool) -> None:
+        self.payload, self.then, self.awaited, self.is_owed = payload, then, awaited, is_owed
         self.reply: Message | None = None
         self.future: Future[None] | None = None
         self.sent = self.withdrawn = False
@@ -108,12 +109,16 @@ class Link:
         threading.Thread(target=self._keep, name="outlay-keeper", daemon=True).start()
 
     async def ask(
-        self, mode: Mode, payload: bytes, undo: Callable[[], bytes] | None = None
+        self,
+        mode: Mode,
+        payload: bytes,
+        undo: Callable[[], bytes] | None = None,
+        patience_s: float = inf,
     ) -> Message:
         """If the caller gives up when the message may have arrived, `undo` is sent after it."""
         if self._health.fault and self._health.is_given_up():
             raise self._health.error()
-        letter = _Letter(payload, None, awaited=True)
+        letter = _Letter(payload, None, awaited=True, is_owed=False)
         try:
             with self._lock:
                 self._queue.append(letter)
@@ -122,7 +127,7 @@ class Link:
                 self._doorbell.put(None)
             if mode.blocking or self._is_near:
                 self._glance(letter)
-            return letter.reply or await self._leave_to_keeper(mode, letter)
+            return letter.reply or await self._leave_to_keeper(mode, letter, patience_s)
         except BaseException:
             with self._lock, suppress(ValueError):
                 letter.withdrawn = True
@@ -131,14 +136,15 @@ class Link:
                 self.tell(undo())
             raise
 
-    def tell(self, payload: bytes, then: Then | None = None) -> None:
+    def tell(self, payload: bytes, then: Then | None = None, is_owed: bool = True) -> None:
         """Send with the next question, or within a tick. `then` gets the reply, in any thread.
 
-        Never waits for the lock: a finalizer may have interrupted the thread that holds it.
+        `flush` waits only for what `is_owed`. This never waits for the lock, since a finalizer may
+        have interrupted the thread that holds it.
         """
         if self._closed or len(self._queue) >= MAX_UNDELIVERED:
             return  # a hold that is never settled expires, and is charged in full
-        self._queue.append(_Letter(payload, then, awaited=False))
+        self._queue.append(_Letter(payload, then, awaited=False, is_owed=is_owed))
         if self._lock.acquire(blocking=False):
             try:
                 # Another caller that is waiting may be waiting for just this.
@@ -174,13 +180,13 @@ class Link:
             finally:
                 self._reading.release()
 
-    async def _leave_to_keeper(self, mode: Mode, letter: _Letter) -> Message:
+    async def _leave_to_keeper(self, mode: Mode, letter: _Letter, patience_s: float) -> Message:
         started, future = monotonic(), Future[None]()
         with self._lock:
             letter.future = future if letter.reply is None else None
         if letter.future:
             self._doorbell.put(None)
-            await mode.wait(future, self._settings.timeout_s)
+            await mode.wait(future, min(patience_s, self._settings.timeout_s))
             self._is_near = monotonic() - started < _GLANCE_MS / 1000
         if future.done():
             future.result()
@@ -191,7 +197,7 @@ class Link:
     def _undelivered(self) -> int:
         with self._lock:
             letters = [*self._queue, *self._parked, *self._in_flight]
-        return sum(not letter.withdrawn for letter in letters)
+        return sum(letter.is_owed for letter in letters)
 
     # The wire. Methods that do not take the lock need it held.
 

@@ -7,6 +7,8 @@ import os
 import sys
 import threading
 from collections.abc import Callable
+from contextlib import suppress
+from functools import cached_property
 from time import monotonic
 from typing import TYPE_CHECKING
 
@@ -16,6 +18,7 @@ from outlay.errors import (
     BudgetExhausted,
     BudgetUnenforceable,
     ConfigError,
+    OutlayError,
     SidecarUnavailable,
 )
 from outlay.link import Link, Then
@@ -28,6 +31,8 @@ if TYPE_CHECKING:
 log = logging.getLogger("outlay")
 
 _to_json = json.JSONEncoder(separators=(",", ":"), ensure_ascii=False, check_circular=False).encode
+
+_BRIEF_WAIT_S = 1.0
 
 # What applies while failing open, before the sidecar has ever answered.
 _NO_RULES = Rules(
@@ -68,12 +73,17 @@ class Lease:
 class Session:
     def __init__(self) -> None:
         self.settings = settings.Settings.from_environment()
-        self.resource = settings.resource()
         self.leases: dict[str, Lease] = {}  # by the id of each live hold
         self.at_exit: list[Callable[[], None]] = []
         self.known_rules: Rules | None = None
         self._rules_version: str | None = None
+        self._has_gone_without_rules = False
         self._link = Link(self.settings, self._renew_leases)
+
+    @cached_property
+    def resource(self) -> dict[str, str]:
+        """Read as late as can be, since the program may still be setting up its tracer."""
+        return settings.resource()
 
     async def ask(
         self, mode: Mode, message: Message, scope: "Scope | None" = None, undo: str | None = None
@@ -83,10 +93,9 @@ class Session:
         reply = await self._link.ask(mode, self._payload(message, scope), take_back)
         if "error" in reply:
             raise ConfigError(reply["message"]) from None
-        if reply.get("rules_version", self._rules_version) != self._rules_version:
+        if "decision" in reply and reply.get("rules_version") not in (None, self._rules_version):
             self._rules_version = reply["rules_version"]
-            if "rules" not in reply:
-                self.tell(self._hello(), then=self._take_rules)
+            self.tell(self._hello(), then=self._take_rules)
         return reply
 
     async def decide(
@@ -117,6 +126,17 @@ class Session:
                 if not self.settings.fail_open:
                     raise
         return self.known_rules or _NO_RULES
+
+    async def rules_if_reachable(self, mode: Mode) -> Rules | None:
+        """For work that spends nothing: it waits briefly, once, and then goes on without them."""
+        if self.known_rules is None and not self._has_gone_without_rules:
+            hello = encode(self._hello())
+            with suppress(OutlayError):
+                self._take_rules(await self._link.ask(mode, hello, patience_s=_BRIEF_WAIT_S))
+            if self.known_rules is None:
+                self._has_gone_without_rules = True
+                self._link.tell(hello, self._take_rules, is_owed=False)
+        return self.known_rules
 
     def flush(self) -> None:
         if undelivered := self._link.flush():
@@ -151,7 +171,8 @@ class Session:
         return {"op": "hello", "run_id": settings.variable("OUTLAY_RUN_ID") or None}
 
     def _take_rules(self, welcome: Message) -> None:
-        self.known_rules = welcome.get("rules", self.known_rules)
+        if "rules" in welcome:
+            self.known_rules, self._rules_version = welcome["rules"], welcome["rules_version"]
 
     def _renew_leases(self) -> bool:
         now = monotonic()

@@ -191,5 +191,4 @@ def test_a_bad_variable_is_named(guarded, monkeypatch, name, value):
     guarded(HOUSE_MODEL)
     monkeypatch.setenv(name, value)
     with pytest.raises(outlay.ConfigError, match=name):
-        session.current()
-        scopes.current()
+        scopes.current().context(session.current().resource)

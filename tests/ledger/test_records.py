@@ -54,6 +54,10 @@ def test_a_run_that_nobody_closes_is_finished_once_it_is_idle(ledger):
 
     opened.spend(1)
     assert statuses() == ["ok", "running"]
+    opened.send("close")
+    opened.spend(1)
+    implied.sweep_at(NOON + DAY_MS + 60_000)
+    assert statuses() == ["ok", "ok"]
 
 
 def test_runs_are_listed_newest_first_and_can_be_filtered(ledger):

@@ -17,20 +17,24 @@ local function tighten(limits, tighter)
   return limits
 end
 
--- A run that was opened is expected to be closed, so it is given longer than one that was not.
+-- Not so for a run that was only spent in, or that late work has resumed.
+local function is_to_be_closed(run)
+  return run.opened and not run.closed_as
+end
+
 local function idle_deadline(run)
-  return run.active_ms + (run.opened and DAY_MS or settings.run_idle_ms)
+  return run.active_ms + (is_to_be_closed(run) and DAY_MS or settings.run_idle_ms)
 end
 
 local function link(parent, parent_target, key)
-  if (parent.links or 0) < MAX_LINKS
+  if parent_target.key ~= key and (parent.links or 0) < MAX_LINKS
     and call('HSETNX', parent_target.key, 'link:' .. key, parent_target.field) == 1 then
     parent.links = (parent.links or 0) + 1
   end
 end
 
 -- Descriptions, indexes and expiry, which need not be brought up to date on every call.
-local function keep_up(account, target, parent, parent_target)
+local function keep_up(account, target)
   local upkeep = cjson.decode(target.upkeep)
   account.kept_up_ms = now
   call('HSET', target.key, 'about:' .. target.field, upkeep.about)
@@ -51,9 +55,6 @@ local function keep_up(account, target, parent, parent_target)
     if upkeep.resets_ms then
       call('PEXPIRE', target.key, upkeep.resets_ms - now + settings.retention_ms)
     end
-  end
-  if parent and parent_target.key ~= target.key then
-    link(parent, parent_target, target.key)
   end
 end
 
@@ -77,6 +78,7 @@ local function enter(plan, force_upkeep)
     end
     local resumed = account.ended_ms
     if resumed then
+      account.closed_as = account.outcome
       account.ended_ms, account.outcome, account.stopped_by, account.connected = nil, nil, nil, nil
     end
     if target.limits then
@@ -86,7 +88,10 @@ local function enter(plan, force_upkeep)
     account.active_ms = now
     write_field(target.key, target.field, account)
     if resumed or force_upkeep or now - (account.kept_up_ms or -UPKEEP_EVERY_MS) >= UPKEEP_EVERY_MS then
-      keep_up(account, target, parent, targets[target.parent])
+      keep_up(account, target)
+    end
+    if parent and (account.kept_up_ms == now or parent.kept_up_ms == now) then
+      link(parent, targets[target.parent], target.key)
     end
     accounts[index] = account
   end

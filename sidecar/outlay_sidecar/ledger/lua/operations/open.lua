@@ -25,6 +25,9 @@ function operations.open(op)
       return refusal
     end
     scope.opened = true
+  end
+  if target.kind == 'run' then
+    scope.closed_as = nil
     call('ZADD', OPEN_RUNS, idle_deadline(scope), op.plan.run_id)
   end
   return {verdict = 'granted', limits = scope.limits}
