@@ -4,7 +4,7 @@ import os
 import platform
 import sys
 
-from benchmarks import latency, overspend, pricing, scale, startup, throughput
+from benchmarks import calibration, latency, overspend, pricing, scale, startup, throughput
 from benchmarks.rig import rig
 
 SECTIONS = {
@@ -14,6 +14,7 @@ SECTIONS = {
     "overspend": overspend.overspend,
     "startup": startup.startup,
     "scale": scale.scale,
+    "calibration": calibration.calibration,
     "pricing": pricing.pricing,
 }
 

@@ -89,7 +89,8 @@ def _agentbudget(rig: Rig) -> Deployment:
 
 
 def _shekel(rig: Rig) -> Deployment:
-    env = {"REDIS_URL": rig.redis.url}
+    # Its warning that a dropped stream went uncounted would land inside the table.
+    env = {"REDIS_URL": rig.redis.url, "PYTHONWARNINGS": "ignore:shekel"}
     return Deployment(rig.provider.url, python=peer("shekel") / "python", env=env)
 
 

@@ -45,7 +45,15 @@ def peer(name: str) -> Path:
         subprocess.run(
             [uv, "venv", "-q", "--clear", "-p", sys.executable, PEERS / name], check=True
         )
-        install = [uv, "pip", "install", "-q", "--compile-bytecode", "-p", programs / "python"]
+        install: list[str | Path] = [
+            uv,
+            "pip",
+            "install",
+            "-q",
+            "--compile-bytecode",
+            "-p",
+            programs / "python",
+        ]
         subprocess.run([*install, *PEER_PACKAGES[name]], check=True)
         ready.touch()
     return programs
@@ -79,8 +87,8 @@ class Rig:
         self.redis = self.new_redis()
         self.provider = self.serve(sys.executable, HERE / "provider.py")
 
-    def new_redis(self) -> Any:
-        server = RedisServer(tempfile.mkdtemp(dir=self.folder))
+    def new_redis(self, program: str | None = None) -> Any:
+        server = RedisServer(tempfile.mkdtemp(dir=self.folder), program=program)
         self._stack.callback(server.stop)
         return server
 
@@ -99,6 +107,14 @@ class Rig:
         server = Server(self.spawn(*command, port, env=env, **quiet), port)
         eventually(server.is_listening, 120)
         return server
+
+    @contextmanager
+    def own_store(self, program: str | None = None) -> Iterator[tuple[Server, Any]]:
+        """A sidecar on a Redis of its own, so that nothing pays for others' records expiring."""
+        redis = self.new_redis(program)
+        yield (sidecar := self.sidecar(redis_url=redis.url)), redis
+        sidecar.kill()
+        redis.stop()
 
     def write(self, text: str) -> Path:
         file = self.folder / f"{os.urandom(4).hex()}.yaml"
