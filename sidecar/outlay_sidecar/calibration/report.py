@@ -12,6 +12,8 @@ from outlay_sidecar.calibration.study import Study
 from outlay_sidecar.cli.amounts import limit_name
 from outlay_sidecar.cli.output import plain
 
+_MOST_PLOTTED = 100  # services; the plots of each are some 30 KB
+
 # In the order that they are shown.
 _TITLES = {
     "max_cost_nanos": "Cost",
@@ -38,6 +40,7 @@ def render_report(study: Study, services: Mapping[str, ServiceRuns]) -> str:
         study=study,
         services=services,
         draft=draft_policy(study),
+        most_plotted=_MOST_PLOTTED,
         titles=_TITLES,
         wording=wording,
         plot_of=plot_of,
