@@ -18,14 +18,14 @@ Hook = Callable[[Mode, Any, Any, Any, Any], Coroutine[Any, Any, Any]]
 
 # By package, the releases that its hooks are known to fit.
 SUPPORTED = {
-    "openai": "openai>=1.100,<4",
-    "anthropic": "anthropic>=0.125,<3",
-    "google": "google-genai>=3,<4",
+    "openai": "openai>=1.60,<4",
+    "anthropic": "anthropic>=0.49,<3",
+    "google": "google-genai>=1.75,<4",
     "botocore": "botocore>=1.35,<2",
     "aiobotocore": "aiobotocore>=3,<4",
     "httpx": "httpx>=0.23,<1",
     "httpx2": "httpx2>=2,<3",
-    "requests": "requests>=2.28,<3",
+    "requests": "requests>=2.29,<3",
     "urllib3": "urllib3>=1.26,<3",
     "aiohttp": "aiohttp>=3.12,<4",
     "websockets": "websockets>=13,<18",

@@ -88,7 +88,7 @@ def test_litellm_is_charged_once_and_stopped_at_its_cap(model, run_until_stopped
 
 
 @pytest.mark.parametrize(
-    "versions", [("openai<3", "anthropic<2"), ("openai<2", "anthropic<1")], ids=" ".join
+    "versions", [("openai<3", "anthropic<2"), ("openai==1.60.*", "anthropic==0.49.*")], ids=" ".join
 )
 def test_earlier_major_versions_are_stopped_at_their_cap(versions, run_until_stopped):
     output, refusals = run_until_stopped(python_with(*versions), SDKS)

@@ -11,6 +11,7 @@ HOOKS: dict[str, str] = {
     "anthropic._base_client": "outlay.sdks.anthropic:install",
     "google.genai._api_client": "outlay.sdks.google:install",
     "google.genai._gaos.basesdk": "outlay.sdks.google:install_interactions",
+    "google.genai._interactions._base_client": "outlay.sdks.google:install_v1_interactions",
     "google.genai._interactions_continuation": "outlay.sdks.google:install_continuations",
     "google.genai._interactions_websocket": "outlay.sdks.google:install_socket",
     "litellm.litellm_core_utils.exception_mapping_utils": "outlay.sdks.litellm:install",

@@ -8,6 +8,7 @@ from outlay.calls.attempt import host_and_path
 from outlay.calls.origin import Origin, claiming
 from outlay.errors import BudgetExhausted, OutlayError
 from outlay.patching import part, patch, patch_in
+from outlay.sdks import stainless
 from outlay.waiting import ASYNC, BLOCKING, Mode
 
 
@@ -20,6 +21,10 @@ def install(api_client: Any) -> None:
 def install_interactions(base: Any) -> None:
     patch_in(BLOCKING, part(base, "BaseSDK"), "do_request", _interact, ("request",))
     patch_in(ASYNC, part(base, "AsyncBaseSDK"), "do_request_async", _interact, ("request",))
+
+
+def install_v1_interactions(base_client: Any) -> None:
+    stainless.install(base_client, lambda client: "google", above_retries="request")
 
 
 def install_continuations(continuation: Any) -> None:
