@@ -39,6 +39,14 @@ def chat_async() -> Call:
     return chat(asynchronous=True)
 
 
+def chat_by_websocket() -> Call:
+    """As when the sidecar is on another host."""
+    from outlay.settings import Settings
+
+    Settings.is_local = False
+    return chat()
+
+
 def chat_traced() -> Call:
     from opentelemetry import trace
     from opentelemetry.sdk.trace import TracerProvider

@@ -9,8 +9,6 @@ from collections.abc import Awaitable, Callable
 from itertools import count
 
 import uvloop
-from wsproto import ConnectionType, WSConnection, events
-from wsproto.frame_protocol import FrameProtocol
 
 from benchmarks.rig import RESOURCE
 
@@ -52,19 +50,17 @@ async def _http(port: int) -> Callable[[bytes, bytes], Awaitable[None]]:
 
 
 class Stream:
-    """A WebSocket to a sidecar. As with the guard, a settlement goes with the next question."""
+    """As with the guard, a settlement goes with the next question."""
 
     async def connect(self, port: int) -> "Stream":
-        self._reader, self._writer = await asyncio.open_connection("127.0.0.1", port)
-        handshake = WSConnection(ConnectionType.CLIENT)
-        self._writer.write(handshake.send(events.Request("127.0.0.1", "/v1/stream")))
-        await self._reader.readuntil(b"\r\n\r\n")
-        self._frames, self._unanswered = FrameProtocol(client=True, extensions=[]), 0
-        self._unsent = self._partial = b""
+        self._reader, self._writer = await asyncio.open_connection("127.0.0.1", port, limit=1 << 22)
+        self._writer.write(b"{}\n")
+        await self._reader.readline()
+        self._unsent, self._unanswered = b"", 0
         return self
 
     def tell(self, *messages: bytes) -> None:
-        self._unsent += self._frames.send_data(b"[%s]" % b",".join(messages))
+        self._unsent += b"[%s]\n" % b",".join(messages)
         self._unanswered += len(messages)
 
     async def ask(self, *messages: bytes) -> None:
@@ -72,15 +68,9 @@ class Stream:
         self._writer.write(self._unsent)
         self._unsent = b""
         while self._unanswered:
-            self._frames.receive_bytes(await self._reader.read(65536))
-            for frame in self._frames.received_frames():
-                self._partial += frame.payload
-                if frame.message_finished:
-                    replies, self._partial = json.loads(self._partial), b""
-                    assert not any("error" in each or "refusal" in each for each in replies), (
-                        replies
-                    )
-                    self._unanswered -= len(replies)
+            replies = json.loads(await self._reader.readline())
+            assert not any("error" in each or "refusal" in each for each in replies), replies
+            self._unanswered -= len(replies)
 
 
 async def through_gateway(port: int) -> Call:

@@ -4,6 +4,7 @@ import json
 import random
 import subprocess
 import sys
+import time
 from collections.abc import Mapping
 from statistics import median, quantiles
 
@@ -38,7 +39,7 @@ class Arm:
         return quantiles(self.milliseconds, n=100)[98]
 
 
-def interleave(*arms: Arm, calls: int, turn: int = 20) -> None:
+def interleave(*arms: Arm, calls: int, turn: int = 20, pause_s: float = 0) -> None:
     """Warm each arm up, then let each make `turn` calls back to back, in shuffled rounds."""
     for arm in arms:
         arm.call(max(calls // 10, 2))
@@ -46,5 +47,6 @@ def interleave(*arms: Arm, calls: int, turn: int = 20) -> None:
     for _ in range(calls // turn):
         for arm in chance.sample(arms, len(arms)):
             arm.milliseconds += arm.call(turn)
+            time.sleep(pause_s)
     for arm in arms:
         arm.stop()

@@ -30,6 +30,23 @@ class Settings:
         """For messages: without any password that the URL holds."""
         return self.url.netloc.rpartition("@")[2] or self.url.path
 
+    @property
+    def is_local(self) -> bool:
+        """Whether the sidecar's own socket is on this host."""
+        if self.url.scheme == "http":
+            return is_loopback(self.address) and not self.url.path.strip("/")
+        return self.url.scheme == "unix"
+
+
+def is_loopback(address: str) -> bool:
+    from ipaddress import ip_address
+
+    try:
+        name = urlsplit(f"//{address}").hostname or ""
+        return name == "localhost" or ip_address(name).is_loopback
+    except ValueError:
+        return False
+
 
 def variable(name: str) -> str:
     return os.environ.get(name, "").strip()

@@ -5,13 +5,15 @@ import socket
 from collections.abc import AsyncIterator, Iterator
 from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
 from dataclasses import dataclass
+from functools import partial
 
 import uvicorn
 
 from outlay.errors import ConfigError
-from outlay.protocol import MAX_MESSAGE_BYTES
 from outlay_sidecar.api.access import Access
 from outlay_sidecar.api.app import create_app
+from outlay_sidecar.api.lines import Doorway
+from outlay_sidecar.api.stream import MAX_FRAME_BYTES
 from outlay_sidecar.ledger.lane import StoreUnavailable
 from outlay_sidecar.ledger.store import Store
 from outlay_sidecar.policy import PolicySource
@@ -49,7 +51,8 @@ class _Server(uvicorn.Server):
         await self.stopping.wait()
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
-        if self.server_state.tasks:
+        state = self.server_state
+        if state.tasks or any(isinstance(each, Doorway) for each in state.connections):
             await super().shutdown(sockets)
             return
         # Nothing to drain, so a command need not sit through uvicorn's pause.
@@ -75,11 +78,12 @@ async def running(options: Options, sock: socket.socket) -> AsyncIterator[Engine
         engine = Engine(store, options.policy.current, telemetry)
         stack.callback(asyncio.create_task(Upkeep(engine, options.policy).run()).cancel)
 
+        access = Access(options.token, options.admin_token)
         config = uvicorn.Config(
-            create_app(engine, Access(options.token, options.admin_token)),
-            http="httptools",
+            create_app(engine, access),
+            http=partial(Doorway, engine, access),  # type: ignore[arg-type]
             ws="websockets-sansio",
-            ws_max_size=2 * MAX_MESSAGE_BYTES,
+            ws_max_size=MAX_FRAME_BYTES,
             # An idle agent reads nothing, so it would answer no ping.
             ws_ping_interval=None,
             ws_per_message_deflate=False,

@@ -7,6 +7,7 @@ import pytest
 
 import outlay
 from outlay import holds, scopes, session
+from outlay.settings import Settings
 from outlay.waiting import ASYNC
 from tests.rig.agents import CENT, HOUSE_MODEL
 from tests.rig.programs import eventually
@@ -24,6 +25,11 @@ def balance(guard):
 
 def lines(caplog):
     return [record.message for record in caplog.records if record.name == "outlay"]
+
+
+@pytest.fixture(autouse=True, params=["lines", "websocket"])
+def wire(request, monkeypatch):
+    monkeypatch.setattr(Settings, "is_local", request.param == "lines")
 
 
 @pytest.fixture

@@ -104,7 +104,11 @@ class Events(Body):
         events = self._framing.complete(chunk)
         if self._so_far is not None:
             self._so_far.append(events)
-        return await self._sift(events) if self._matters(events) else events
+        marked = [at for marker in self._markers if (at := events.find(marker)) >= 0]
+        if not (marked or self._stopped):
+            return events
+        start = 0 if self._stopped else self._framing.start_before(events, min(marked))
+        return events[:start] + await self._sift(events[start:])
 
     async def finish(self) -> bytes:
         rest = self._framing.rest()

@@ -26,6 +26,10 @@ class Framing(ABC):
     @abstractmethod
     def parse(self, event: bytes) -> Json | None: ...
 
+    def start_before(self, events: bytes, position: int) -> int:
+        """Where an event starts, at or before this position: the later, the less is split."""
+        return 0
+
     def rest(self) -> bytes:
         return self._take(len(self.unfinished))
 
@@ -42,11 +46,17 @@ class ServerSentEvents(Framing):
     def complete(self, chunk: bytes) -> bytes:
         searched = max(len(self.unfinished) - 2, 0)
         self.unfinished += chunk
+        return self._take(self._last_end(self.unfinished, searched, len(self.unfinished)))
+
+    def start_before(self, events: bytes, position: int) -> int:
+        return self._last_end(events, 0, position)
+
+    def _last_end(self, data: bytes | bytearray, start: int, stop: int) -> int:
         end = 0
         for blank_line in self.endings:
-            if (at := self.unfinished.rfind(blank_line, searched)) >= 0:
+            if (at := data.rfind(blank_line, max(start, end - 2), stop)) >= 0:
                 end = max(end, at + len(blank_line))
-        return self._take(end)
+        return end
 
     def split(self, events: bytes) -> Iterator[bytes]:
         start = 0

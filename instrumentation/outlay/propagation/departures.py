@@ -1,6 +1,5 @@
 """The scopes that work takes with it when it leaves the process."""
 
-
 from outlay import scopes, session, settings
 from outlay.protocol import Rules, ScopeSpec
 from outlay.waiting import BLOCKING, Mode, run_blocking

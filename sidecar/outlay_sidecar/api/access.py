@@ -1,24 +1,15 @@
 """Who may do what."""
 
 import hmac
-import ipaddress
 from typing import Literal
-from urllib.parse import urlsplit
 
 from starlette.requests import HTTPConnection
 
+from outlay.settings import is_loopback
 from outlay_sidecar.service.problems import Rejected
 
 # agent: spend under a budget. reader: see everyone's runs. admin: raise a cap.
 Role = Literal["agent", "reader", "admin"]
-
-
-def _is_loopback(host: str) -> bool:
-    try:
-        name = urlsplit(f"//{host}").hostname or ""
-        return name == "localhost" or ipaddress.ip_address(name).is_loopback
-    except ValueError:
-        return False
 
 
 class Access:
@@ -31,7 +22,7 @@ class Access:
         headers = connection.headers
         if "origin" in headers or headers.get("sec-fetch-site", "none") != "none":
             raise Rejected("forbidden", "The sidecar takes no requests from web pages.")
-        if not self._token and not _is_loopback(headers.get("host", "")):
+        if not self._token and not is_loopback(headers.get("host", "")):
             raise Rejected(
                 "forbidden", "Without OUTLAY_TOKEN, the sidecar answers only to loopback names."
             )
@@ -39,10 +30,11 @@ class Access:
     def require(self, role: Role, connection: HTTPConnection) -> None:
         self.refuse_browsers(connection)
         scheme, _, offered = connection.headers.get("authorization", "").partition(" ")
+        self.require_token(role, offered.encode("latin-1") if scheme.lower() == "bearer" else b"")
 
+    def require_token(self, role: Role, offered: bytes) -> None:
         def holds(token: str | None) -> bool:
-            same = hmac.compare_digest(offered.encode("latin-1"), (token or "").encode())
-            return bool(token) and scheme.lower() == "bearer" and same
+            return bool(token) and hmac.compare_digest(offered, (token or "").encode())
 
         if holds(self._admin_token):
             return

@@ -17,7 +17,7 @@ from outlay.protocol import MAX_MESSAGE_BYTES
 from outlay_sidecar.api.access import Access
 from outlay_sidecar.api.endpoints import ENDPOINTS, Endpoint
 from outlay_sidecar.api.openapi import STATUS_OF_PROBLEM, openapi
-from outlay_sidecar.api.stream import Stream
+from outlay_sidecar.api.websocket import serve_websocket
 from outlay_sidecar.messages import Done, Problem
 from outlay_sidecar.service.dispatch import attempt
 from outlay_sidecar.service.engine import Engine
@@ -86,7 +86,7 @@ class _Api:
         except Rejected as rejected:
             await socket.send_denial_response(_respond(rejected.problem))
         else:
-            await Stream(self._engine, socket).serve()
+            await serve_websocket(self._engine, socket)
 
     async def health(self, _: Request) -> Response:
         return _respond(Done())

@@ -1,22 +1,25 @@
-"""`/v1/stream`: agents' messages over one WebSocket.
+"""An agent's stream of messages, whichever way it is carried.
 
 A frame is a JSON array of messages, each with its `op`. They take effect in the order sent. Their
 replies come in that order too, in arrays: those that arrive together are answered together.
 """
 
 import asyncio
-from contextlib import suppress
+import logging
+from collections.abc import Awaitable, Callable
 from typing import Annotated
 
 from msgspec import Meta, Raw, Struct, json
-from starlette.websockets import WebSocket, WebSocketDisconnect
 
 from outlay.protocol import MAX_FRAME_MESSAGES, MAX_MESSAGE_BYTES
+from outlay_sidecar.api.begun import Begun
 from outlay_sidecar.messages import AgentMessage
 from outlay_sidecar.service.dispatch import UNREADABLE, dispatch, invalid
 from outlay_sidecar.service.engine import Engine
 
-_INVALID_FRAME = 1007
+log = logging.getLogger("outlay.api")
+
+MAX_FRAME_BYTES = 2 * MAX_MESSAGE_BYTES
 
 _decode_frame = json.Decoder(Annotated[list[Raw], Meta(max_length=MAX_FRAME_MESSAGES)]).decode
 _decode_message = json.Decoder(AgentMessage).decode
@@ -24,66 +27,58 @@ _encode = json.Encoder().encode
 
 
 class Stream:
-    def __init__(self, engine: Engine, socket: WebSocket) -> None:
+    """`send` takes a frame of replies. It must not fail, even if the agent has gone: one that has
+    exited may have left settlements behind."""
+
+    def __init__(
+        self,
+        engine: Engine,
+        send: Callable[[bytes], Awaitable[None]],
+        hang_up: Callable[[], Awaitable[None]],
+    ) -> None:
+        self.answering: asyncio.Task[None] | None = None
         self._engine = engine
-        self._socket = socket
+        self._send, self._hang_up = send, hang_up
         self._inbox: list[Raw] = []
         self._inbox_bytes = 0
-        self._answering: asyncio.Task[None] | None = None
-        self._is_heard = True
 
-    async def serve(self) -> None:
-        await self._socket.accept()
-        complaint = await self._read()
-        # An agent that has exited may have left settlements behind.
-        if self._answering:
-            await self._answering
-        if complaint and self._is_heard:
-            with suppress(WebSocketDisconnect):
-                await self._socket.close(_INVALID_FRAME, ascii(complaint)[:100])
-
-    async def _read(self) -> str | None:
-        while (event := await self._socket.receive())["type"] == "websocket.receive":
-            frame = event.get("bytes") or event.get("text") or b""
-            try:
-                self._inbox += _decode_frame(frame)
-            except UNREADABLE as error:
-                return str(error)
-            self._inbox_bytes += len(frame)
-            self._answering = self._answering or asyncio.create_task(self._answer_all())
-            if len(self._inbox) >= MAX_FRAME_MESSAGES or self._inbox_bytes >= MAX_MESSAGE_BYTES:
-                await self._answering
-        self._is_heard = False
-        return None
+    def take(self, frame: bytes | str) -> bool:
+        """Returns whether to stop reading until `answering` is done. Raises one of UNREADABLE."""
+        self._inbox += _decode_frame(frame)
+        self._inbox_bytes += len(frame)
+        self.answering = self.answering or asyncio.create_task(self._answer_all())
+        return len(self._inbox) >= MAX_FRAME_MESSAGES or self._inbox_bytes >= MAX_MESSAGE_BYTES
 
     async def _answer_all(self) -> None:
-        while self._inbox:
-            messages, self._inbox, self._inbox_bytes = self._inbox, [], 0
-            replies = await self._answer_together(messages)
-            try:
-                if self._is_heard:
-                    await self._socket.send_bytes(_encode(replies))
-            except WebSocketDisconnect:
-                self._is_heard = False
-        self._answering = None
+        try:
+            while self._inbox:
+                messages, self._inbox, self._inbox_bytes = self._inbox, [], 0
+                await self._send(_encode(await self._answer_together(messages)))
+        except Exception:
+            # Replies go by position, so none may be skipped.
+            log.exception("A message could not be answered, so its connection is closed.")
+            await self._hang_up()
+        finally:
+            self.answering = None
 
     async def _answer_together(self, encoded: list[Raw]) -> list[Struct]:
-        """Tasks start in order, and each message reaches the ledger in its task's first step."""
-        tasks: list[asyncio.Task[Struct]] = []
+        """Each message reaches the ledger as it is begun, so all go in one batch, in order."""
+        replies: list[Struct] = []
+        begun: list[Begun[Struct]] = []
         under_way: set[str] = set()
         for each in encoded:
             try:
                 message = _decode_message(each)
             except UNREADABLE as error:
-                tasks.append(asyncio.create_task(_complain(error)))
+                begun.append(Begun(_complain(error)))
                 continue
             if call_id := getattr(message, "id", None):
                 if call_id in under_way:  # a settlement needs the answer to its own reservation
-                    await asyncio.wait(tasks)
-                    under_way.clear()
+                    replies += [await reply for reply in begun]
+                    begun, under_way = [], set()
                 under_way.add(call_id)
-            tasks.append(asyncio.create_task(dispatch(self._engine, message)))
-        return [await task for task in tasks]
+            begun.append(Begun(dispatch(self._engine, message)))
+        return replies + [await reply for reply in begun]
 
 
 async def _complain(error: Exception) -> Struct:

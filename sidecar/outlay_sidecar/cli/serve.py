@@ -1,5 +1,6 @@
 """`outlay serve`: the sidecar."""
 
+import gc
 import ipaddress
 import logging
 import signal
@@ -92,6 +93,7 @@ async def _serve_until_signalled(options: "Options", listener: socket.socket) ->
     host, port = listener.getsockname()[:2]
     async with running(options, listener) as engine:
         engine.catalog.warm()
+        gc.freeze()  # what is loaded stays loaded, so no collection need look at it again
         stop = asyncio.Event()
         for signum in (signal.SIGTERM, signal.SIGINT):
             asyncio.get_running_loop().add_signal_handler(signum, stop.set)

@@ -1,7 +1,7 @@
 """Sends a shard's operations to Redis: all that are waiting, in one script call."""
 
 import asyncio
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from time import monotonic
 from typing import Any, NamedTuple
 
@@ -22,6 +22,7 @@ _RECOUNT_S = 2.0
 
 Operation = dict[str, Any]
 
+_pack: Callable[[Any], bytes] = hiredis.pack_command
 _encode = msgpack.Encoder().encode
 _decode = msgpack.Decoder(tuple[int, list[Answer]]).decode
 
@@ -112,9 +113,9 @@ class Lane:
         if monotonic() >= self._recount_at:
             self._replicas = await self._topology.replicas(connection)
             self._recount_at = monotonic() + _RECOUNT_S
-        packed = hiredis.pack_command(command)
+        packed = _pack(command)
         if self._replicas:
-            packed += hiredis.pack_command(("WAIT", self._replicas, _REPLICA_WAIT_MS))
+            packed += _pack(("WAIT", self._replicas, _REPLICA_WAIT_MS))
         await connection.send_packed_command(packed, check_health=False)
         try:
             reply: bytes = await connection.read_response()

@@ -1,5 +1,6 @@
 """The ledger's door: checks that the server is fit, runs operations, and tracks its health."""
 
+import asyncio
 import logging
 from collections.abc import AsyncIterator, Iterable
 from contextlib import asynccontextmanager
@@ -124,7 +125,8 @@ class Store:
             pipeline = client.pipeline(transaction=False)
             for key in keys:
                 getattr(pipeline, command)(key, *arguments)
-            replies: list[Any] = await pipeline.execute()
+            # Its timeouts cancel the task that it runs in, which may be serving other messages.
+            replies: list[Any] = await asyncio.create_task(pipeline.execute())
         return replies
 
     async def close(self) -> None:

@@ -34,8 +34,11 @@ class Topology:
 
     def __init__(self, options: dict[str, Any]) -> None:
         self._connection_class = options.pop("connection_class", Connection)
-        self._options = options | {"socket_connect_timeout": TIMEOUT_S, "protocol": 2}
-        self._client_options = self._options | {
+        self._options: dict[str, Any] = options | {
+            "socket_connect_timeout": TIMEOUT_S,
+            "protocol": 2,
+        }
+        self._client_options: dict[str, Any] = self._options | {
             "socket_timeout": TIMEOUT_S,
             "retry": Retry(NoBackoff(), 1),  # a pooled connection may have gone stale
         }

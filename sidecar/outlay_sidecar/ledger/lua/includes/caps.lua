@@ -28,13 +28,16 @@ end
 -- Calls visit(target index, budget name, shadow, measure, cap, spent, held), outermost first.
 -- A scope's own limits have no budget name.
 local function each_cap(plan, accounts, measure, visit)
-  for index, target in ipairs(plan.targets) do
-    if binds(target, measure) then
-      local account = accounts[index]
-      if account.limits then
-        visit_rule(visit, index, account, nil, account.limits, nil, measure)
-      end
-      for _, rule in ipairs(target.rules or NONE) do
+  local targets = plan.targets
+  for index = 1, #targets do
+    local target, account = targets[index], accounts[index]
+    if account.limits and binds(target, measure) then
+      visit_rule(visit, index, account, nil, account.limits, nil, measure)
+    end
+    local rules = target.rules or NONE
+    for position = 1, #rules do
+      local rule = rules[position]
+      if (rule.limits[measure] or measure == 'destructive') and binds(target, measure) then
         visit_rule(visit, index, account, rule.name, rule.limits, rule.shadow, measure)
       end
     end

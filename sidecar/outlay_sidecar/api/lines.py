@@ -1,0 +1,114 @@
+"""An agent's stream as lines of JSON, on the HTTP port. For agents on the same host.
+
+The first line is `{"token": ...}`, answered by `{}` or a problem. No HTTP request starts so, and
+no web page can. Every later line, each way, is a frame.
+"""
+
+import asyncio
+from typing import Any
+
+from msgspec import Struct, json
+from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
+from uvicorn.server import ServerState
+
+from outlay_sidecar.api.access import Access
+from outlay_sidecar.api.stream import MAX_FRAME_BYTES, Stream
+from outlay_sidecar.service.dispatch import UNREADABLE, invalid
+from outlay_sidecar.service.engine import Engine
+from outlay_sidecar.service.problems import Rejected
+
+_GREETING_S = 10
+_MAX_GREETING_BYTES = 4096
+
+
+class _Greeting(Struct):
+    token: str = ""
+
+
+class Doorway(asyncio.Protocol):
+    """What uvicorn makes for each connection. It serves lines, or hands over to HTTP."""
+
+    def __init__(self, engine: Engine, access: Access, **for_http: Any) -> None:
+        self._engine, self._access, self._for_http = engine, access, for_http
+        self._server: ServerState = for_http["server_state"]
+        self._stream: Stream | None = None
+        self._partial = bytearray()
+        self._writable: asyncio.Future[None] | None = None
+
+    def connection_made(self, transport: Any) -> None:
+        self._transport = transport
+        self._server.connections.add(self)  # type: ignore[arg-type]
+        self._deadline = asyncio.get_running_loop().call_later(_GREETING_S, transport.close)
+
+    def connection_lost(self, error: Exception | None) -> None:
+        self._deadline.cancel()
+        self._server.connections.discard(self)
+        self.resume_writing()
+        if self._stream and (answering := self._stream.answering):
+            # So that a shutdown waits for it.
+            self._server.tasks.add(answering)
+            answering.add_done_callback(self._server.tasks.discard)
+        self._stream = None
+
+    def shutdown(self) -> None:
+        self._transport.close()
+
+    def pause_writing(self) -> None:
+        self._writable = asyncio.get_running_loop().create_future()
+
+    def resume_writing(self) -> None:
+        if self._writable:
+            self._writable.set_result(None)
+            self._writable = None
+
+    def data_received(self, data: bytes) -> None:
+        if not (self._stream or self._partial or data.startswith(b"{")):
+            self._hand_over_to_http(data)
+            return
+        *lines, rest = data.split(b"\n")
+        if lines and self._partial:
+            lines[0], self._partial = bytes(self._partial + lines[0]), bytearray()
+        self._partial += rest
+        try:
+            for line in lines:
+                self._take(line)
+            if len(self._partial) > (MAX_FRAME_BYTES if self._stream else _MAX_GREETING_BYTES):
+                raise Rejected("too_large", "The line is too long.")
+        except Rejected as rejected:
+            self._hang_up(rejected.problem)
+        except UNREADABLE as error:
+            self._hang_up(invalid(error))
+
+    def _take(self, line: bytes) -> None:
+        if self._stream is None:
+            self._access.require_token("agent", json.decode(line, type=_Greeting).token.encode())
+            self._deadline.cancel()
+            self._stream = Stream(self._engine, self._send, self._close)
+            self._transport.write(b"{}\n")
+        elif self._stream.take(line) and self._stream.answering and self._transport.is_reading():
+            self._transport.pause_reading()
+            self._stream.answering.add_done_callback(self._read_again)
+
+    def _read_again(self, _: object) -> None:
+        if not self._transport.is_closing():
+            self._transport.resume_reading()
+
+    async def _send(self, frame: bytes) -> None:
+        if not self._transport.is_closing():
+            self._transport.write(frame + b"\n")
+        if self._writable:
+            await self._writable
+
+    async def _close(self) -> None:
+        self._transport.close()
+
+    def _hang_up(self, problem: Struct) -> None:
+        self._transport.write(json.encode(problem) + b"\n")
+        self._transport.close()
+
+    def _hand_over_to_http(self, data: bytes) -> None:
+        self.connection_lost(None)
+        http = HttpToolsProtocol(**self._for_http)
+        self._transport.set_protocol(http)
+        http.connection_made(self._transport)
+        http.data_received(data)

@@ -1,0 +1,61 @@
+import json
+import socket
+
+import pytest
+
+from outlay import holds
+from outlay.waiting import BLOCKING, run_blocking
+from outlay_sidecar.api import lines
+from outlay_sidecar.api.stream import MAX_FRAME_BYTES
+from outlay_sidecar.service import dispatch
+from tests.rig.agents import HOUSE_MODEL
+
+HELLO = b'[{"op": "hello"}]\n'
+
+
+def converse(sidecar, *pieces):
+    """All that the sidecar says before it hangs up."""
+    with socket.create_connection(("127.0.0.1", sidecar.port), 30) as sock:
+        for piece in pieces:
+            sock.sendall(piece)
+        with sock.makefile("rb") as incoming:
+            return [json.loads(line) for line in incoming]
+
+
+@pytest.mark.parametrize("greeting", [b"{}\n", b'{"token": "wrong"}\n'])
+def test_a_missing_or_wrong_token_gets_no_further(sidecar, greeting):
+    [problem] = converse(sidecar(token="right"), greeting + HELLO)
+    assert problem["error"] == "unauthorized"
+
+
+def test_a_line_may_arrive_in_pieces(sidecar):
+    with socket.create_connection(("127.0.0.1", sidecar(token="right").port), 30) as sock:
+        sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        for byte in b'{"token": "right"}\n' + HELLO:
+            sock.sendall(bytes([byte]))
+        with sock.makefile("rb") as incoming:
+            assert json.loads(incoming.readline()) == {}
+            assert "rules" in json.loads(incoming.readline())[0]
+
+
+@pytest.mark.parametrize(
+    ("frame", "error"),
+    [(b"[{\n", "invalid"), (b" " * (MAX_FRAME_BYTES + 1), "too_large")],
+    ids=["", ""],
+)
+def test_a_bad_frame_gets_its_cause_and_ends_the_connection(sidecar, frame, error):
+    assert converse(sidecar(), b"{}\n", frame)[-1]["error"] == error
+
+
+def test_a_message_that_cannot_be_answered_ends_the_connection(sidecar, monkeypatch):
+    monkeypatch.setattr(dispatch, "HANDLERS", {})
+    assert converse(sidecar(), b"{}\n" + HELLO) == [{}]
+
+
+def test_the_guard_gets_through_where_only_http_is_spoken(guarded, monkeypatch):
+    monkeypatch.setattr(lines.Doorway, "data_received", lines.Doorway._hand_over_to_http)
+    guard = guarded(HOUSE_MODEL)
+    run_blocking(
+        holds.reserve(BLOCKING, {"provider": "openai", "model": "house", "input_tokens": 1})
+    )
+    assert guard.record()["spent"]["model_requests"] == 1
