@@ -1,4 +1,4 @@
-"""Unchanged programs on LiteLLM, and on earlier major versions of the SDKs."""
+"""Programs on LiteLLM, on earlier majors of the SDKs, and beside OpenTelemetry's instrumentor."""
 
 import os
 import re
@@ -58,6 +58,41 @@ ways = [
     lambda: run(streamed(anthropic.AsyncAnthropic().messages.create)),
 ]
 """
+INSTRUMENTED = """
+import atexit, openai, outlay
+from opentelemetry import trace
+from opentelemetry.instrumentation.genai.openai import OpenAIInstrumentor
+from opentelemetry.sdk.trace import TracerProvider
+from opentelemetry.sdk.trace.export import SimpleSpanProcessor
+from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
+
+exporter = InMemorySpanExporter()
+trace.set_tracer_provider(TracerProvider())
+trace.get_tracer_provider().add_span_processor(SimpleSpanProcessor(exporter))
+OpenAIInstrumentor().instrument()
+outlay.OutlayInstrumentor().instrument()
+
+@atexit.register
+def add_up_spans():
+    for name in ("gen_ai.usage.output_tokens", "outlay.cost_nanos"):
+        print(name, sum(span.attributes.get(name, 0) for span in exporter.get_finished_spans()))
+
+def nested(ask):
+    with outlay.thread("ticket", max_cost=1), outlay.subagent("helper", max_cost=1):
+        ask()
+
+async def streamed():
+    stream = await openai.AsyncOpenAI().chat.completions.create(**hello, stream=True, **counted)
+    return [chunk async for chunk in stream]
+
+hello["model"], counted = "house", {"stream_options": {"include_usage": True}}
+gpt, run = openai.OpenAI(), asyncio.new_event_loop().run_until_complete
+ways = [
+    lambda: nested(lambda: gpt.chat.completions.create(**hello)),
+    lambda: nested(lambda: gpt.responses.create(model="house", input="Hi", max_output_tokens=7)),
+    lambda: nested(lambda: run(streamed())),
+]
+"""
 
 
 @pytest.fixture
@@ -95,3 +130,15 @@ def test_earlier_major_versions_are_stopped_at_their_cap(versions, run_until_sto
 
     assert re.findall("raised (.*)", output) == ["BudgetExhausted"] * 6
     assert refusals == 1 + 6
+
+
+def test_beside_the_official_instrumentor_each_call_counts_once(run_until_stopped):
+    python = python_with(
+        "openai", "opentelemetry-instrumentation-genai-openai", "opentelemetry-sdk"
+    )
+
+    output, refusals = run_until_stopped(python, INSTRUMENTED)
+
+    assert re.findall("raised (.*)", output) == ["BudgetExhausted"] * 3
+    assert refusals == 1 + 3
+    assert f"gen_ai.usage.output_tokens {6 * 7}\noutlay.cost_nanos {6 * COST_NANOS}\n" in output

@@ -5,6 +5,8 @@ from dataclasses import replace
 import httpx2
 import pytest
 from opentelemetry import baggage, context, propagate, trace
+from opentelemetry.sdk.trace import TracerProvider
+from opentelemetry.sdk.trace.export import BatchSpanProcessor, SpanExporter
 
 from outlay.connection import Connection
 from outlay.errors import BudgetExhausted
@@ -12,8 +14,7 @@ from tests.rig.provider import Answer
 from tests.sdks.ways import ANSWER, AWS, COST_NANOS, HELLO, KEY, POLICY, ask
 
 
-def outlays(run, spans):
-    run.record()
+def outlays(spans):
     return [s for s in spans.get_finished_spans() if s.instrumentation_scope.name == "outlay"]
 
 
@@ -23,7 +24,7 @@ def test_a_call_has_a_span_in_the_agents_trace(guarded, gpt, spans):
     with trace.get_tracer("agent").start_as_current_span("step") as step:
         reply = gpt.chat.completions.create(**HELLO)
 
-    [span] = outlays(run, spans)
+    [span] = outlays(spans)
     assert (span.name, span.parent.span_id) == ("chat house", step.context.span_id)
     assert span.end_time <= step.end_time
     assert span.attributes["outlay.hold.cost_nanos"] >= 100_000_000
@@ -45,26 +46,55 @@ def test_a_call_has_a_span_in_the_agents_trace(guarded, gpt, spans):
 
 
 def test_usage_is_under_the_standard_names_only_if_asked(guarded, claude, spans, monkeypatch):
-    run = guarded(POLICY, max_cost=5)
+    guarded(POLICY, max_cost=5)
 
     claude.messages.create(**HELLO)
     monkeypatch.setenv("OUTLAY_SPAN_USAGE", "true")
     claude.messages.create(**HELLO)
 
-    reported = [span.attributes.get("gen_ai.usage.output_tokens") for span in outlays(run, spans)]
+    reported = [span.attributes.get("gen_ai.usage.output_tokens") for span in outlays(spans)]
     assert reported == [None, 7]
 
 
 def test_a_refusal_has_a_span(guarded, gpt, spans):
-    run = guarded(POLICY, max_model_requests=0)
+    guarded(POLICY, max_model_requests=0)
 
     with pytest.raises(BudgetExhausted):
         gpt.chat.completions.create(**HELLO)
 
-    [span] = outlays(run, spans)
+    [span] = outlays(spans)
     assert span.status.status_code is trace.StatusCode.ERROR
     assert span.attributes["outlay.decision"] == "budget_exhausted"
     assert span.attributes["outlay.budget.limit"] == "max_model_requests"
+
+
+@pytest.mark.parametrize("flush", ["force_flush", "shutdown"])
+@pytest.mark.parametrize("flushed", ["provider", "processor"])
+def test_a_flush_right_after_a_call_exports_its_span(guarded, gpt, monkeypatch, flushed, flush):
+    guarded(POLICY, max_cost=5)
+    exported, exporter = [], SpanExporter()
+    exporter.export = exported.extend
+    tracing = {"provider": TracerProvider(), "processor": BatchSpanProcessor(exporter)}
+    tracing["provider"].add_span_processor(tracing["processor"])
+    monkeypatch.setattr(trace, "get_tracer_provider", lambda: tracing["provider"])
+
+    gpt.chat.completions.create(**HELLO)
+    getattr(tracing[flushed], flush)()
+
+    assert [span.attributes["outlay.cost_nanos"] for span in exported] == [COST_NANOS]
+
+
+def test_a_span_whose_cost_never_comes_ends_without_it(guarded, gpt, spans, monkeypatch):
+    monkeypatch.setenv("OUTLAY_TIMEOUT", "2")
+    run = guarded(POLICY, max_cost=5)
+    stream = gpt.chat.completions.create(**HELLO, stream=True)
+    run.stop()
+
+    list(stream)
+
+    [span] = outlays(spans)
+    assert span.attributes["outlay.usage.output_tokens"] == 7
+    assert "outlay.cost_nanos" not in span.attributes
 
 
 def test_no_content_or_key_reaches_the_sidecar_redis_or_a_span(
@@ -91,7 +121,8 @@ def test_no_content_or_key_reaches_the_sidecar_redis_or_a_span(
         with pytest.raises(BudgetExhausted):
             ask("chat", provider.url, limit=8000, prompt=secret)
 
-    ours = "".join(span.to_json() for span in outlays(run, spans)).encode()
+    run.record()
+    ours = "".join(span.to_json() for span in outlays(spans)).encode()
     store = redis_server.client
     stored = b"".join(
         store.execute_command("DUMP", key, NEVER_DECODE=True) for key in store.scan_iter()

@@ -1,12 +1,12 @@
 """A model call's life in the ledger: reserved before it is sent, and ended when its reply is."""
 
-import time
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 
 from outlay import holds, session, spans
 from outlay.billing import Demand
 from outlay.calls import attributes, deferred
+from outlay.calls.stopped_spans import StoppedSpan
 from outlay.errors import OutlayError
 from outlay.formats.base import Format, Json, Reply, Request, ToolCall
 from outlay.protocol import Message
@@ -105,16 +105,14 @@ class Call:
         call_span, self.span = self.span, spans.NO_SPAN
         if not call_span:
             return None
-        stopped_at_ns = time.time_ns()
+        stopped = StoppedSpan(call_span)
         call_span.set({"outlay.outcome": outcome, **attributes.of_reply(self.reply, self.was_cut)})
         if failure is not None:
             call_span.fail(failure)
-
-        def end_span(settled: Message) -> None:
-            call_span.set({"outlay.cost_nanos": settled.get("cost_nanos")})
-            call_span.end(stopped_at_ns)
-
-        return end_span
+        if self.hold.failed_open:
+            stopped.end({})
+            return None
+        return stopped.end
 
 
 def _start_span(request: Request, wire_format: Format, demand: Demand) -> spans.Span:

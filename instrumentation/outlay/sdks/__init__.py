@@ -17,4 +17,9 @@ HOOKS: dict[str, str] = {
     "litellm.litellm_core_utils.exception_mapping_utils": "outlay.sdks.litellm:install",
     "botocore.endpoint": "outlay.sdks.botocore:install",
     "aiobotocore.endpoint": "outlay.sdks.botocore:install_async",
+    "opentelemetry.sdk.trace": "outlay.sdks.opentelemetry:install",
+    "opentelemetry.sdk.trace.export": "outlay.sdks.opentelemetry:install_processors",
+    "opentelemetry.sdk.trace.export.in_memory_span_exporter": (
+        "outlay.sdks.opentelemetry:install_in_memory"
+    ),
 }
