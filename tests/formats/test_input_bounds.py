@@ -141,6 +141,17 @@ def test_a_new_conversation_is_bounded_by_how_another_began():
     assert 9_500 < claude(user("x" * 500), tools=[TOOL]).bound < 9_600
 
 
+@pytest.mark.parametrize("endpoint", CONVERSATIONAL)
+def test_a_servers_own_prompt_is_allowed_for_once_a_bill_has_shown_it(endpoint):
+    def asked(*turns):
+        return Exchange(endpoint, conversation(endpoint, *turns))
+
+    assert asked("word " * 400).billed(5_400).bound < 5_000
+    assert 5_402 < asked("word " * 400, "Ok", "Next").bound < 5_600
+    assert asked("Hi").billed(5_001).bound > 5_001
+    assert 5_001 + 9_000 < asked("x" * 9_000).bound < 5_400 + 9_000
+
+
 def test_a_deferred_tool_is_weighed_when_it_is_loaded():
     tools = [TOOL | {"defer_loading": True}]
     claude(user("Hi"), tools=tools).billed(600)

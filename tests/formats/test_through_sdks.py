@@ -20,6 +20,10 @@ models:
     usd_per_mtok: {input: 3, output: 15, cache_read: 0.30, cache_write: 3.75}
     context_window: 200000
     max_output_tokens: 8192
+  stepped:
+    usd_per_mtok: {input: 3, output: 15}
+    tiers: [{above_input_tokens: 1000, usd_per_mtok: {input: 6, output: 30}}]
+    service_tiers: {priority: {usd_per_mtok: {input: 4.5, output: 22.5}}}
 """
 
 
@@ -124,6 +128,27 @@ def test_a_hold_covers_the_long_context_rate_and_cache_writes(
     anthropic.messages.create(model=SONNET, max_tokens=10, messages=[user([block])])
     rate = {None: 6_000, "5m": 7_500, "1h": 12_000}[ttl]
     assert run.record()["spent"]["cost_nanos"] == LONG_CONTEXT * rate + 10 * 22_500 <= held[0]
+
+
+@pytest.mark.parametrize(
+    ("way", "rate"), [("plain", 6_000), ("cached", 7_500), ("priority", 9_000)]
+)
+def test_a_hold_covers_one_token_past_a_policys_step(
+    guarded, provider, anthropic, openai, held, way, rate
+):
+    run, block = guarded(POLICY, max_cost=1), text("x" * 1_001)
+    body = {"model": "stepped", "max_tokens": 10, "messages": [user([block])]}
+    provider.script = Answer(input_tokens=1_001, output_tokens=10)
+    if way == "cached":
+        block["cache_control"] = {"type": "ephemeral"}
+        usage = {"cache_creation_input_tokens": 1_001}
+        provider.script = Answer(input_tokens=0, output_tokens=10, usage=usage)
+    if way == "priority":
+        openai.chat.completions.create(**body, service_tier="priority")
+    else:
+        anthropic.messages.create(**body)
+    output_rate = 45_000 if way == "priority" else 30_000
+    assert run.record()["spent"]["cost_nanos"] == 1_001 * rate + 10 * output_rate <= held[0]
 
 
 def test_a_hold_covers_the_priority_rate(guarded, provider, openai, held):

@@ -40,6 +40,8 @@ class Billed:
 
 
 BILLED: Memory[Billed] = Memory(64 << 20)
+# By lineage, the most that a server's own system prompt can weigh, once a bill has shown one.
+SERVERS_PROMPTS: Memory[int] = Memory(1 << 20)
 _NOTHING = Billed()
 _UNSEEN_HISTORY = Billed(weights={HISTORY: UNKNOWN})
 
@@ -82,7 +84,8 @@ class Prompt:
         self._all = _merge(list(self._traits.values()))
         if changed or earlier.noted:
             changed += earlier.latent
-        self.loose = meter.preamble_tokens + sum(self._weights.values())
+        self._servers_prompt = SERVERS_PROMPTS.get(lineage) or 0
+        self.loose = meter.preamble_tokens + self._servers_prompt + sum(self._weights.values())
         tight = earlier.tokens + changed + added + self._all.drift + SEAM_TOKENS
         self.bound = min(self.loose, tight) if tight < UNKNOWN else self.loose
 
@@ -111,6 +114,9 @@ class Prompt:
     def remember(self, input_tokens: int) -> None:
         if not (self._key and self.is_whole and input_tokens):
             return
+        # The server's prompt is a part of every bill, so the smallest bounds it best.
+        if input_tokens > self.loose or input_tokens < self._servers_prompt:
+            SERVERS_PROMPTS.put(self._lineage, input_tokens)
         parent = None if self._parent == self._key else self._parent
         billed = Billed(
             input_tokens,
