@@ -122,6 +122,18 @@ def test_a_dearer_default_once_seen_is_held_from_then_on():
     assert usd(prices.quote(demand).worst()) == "0.0165"
 
 
+@pytest.mark.parametrize(
+    ("asked", "answered", "first"),
+    [("gpt-4o-mini", "gpt-4o", "0.0006"), ("gpt-4o", "gpt-4o-mini", "0.01")],
+)
+def test_a_name_that_was_served_by_another_model_is_held_at_the_dearer(asked, answered, first):
+    prices = catalog()
+    demand = Demand("openai", asked, 0, host="proxy", output_limit=1000)
+    assert usd(prices.quote(demand).worst()) == first
+    prices.quote(demand).bill(Usage(0, 1, model=answered))
+    assert usd(prices.quote(demand).worst()) == "0.01"
+
+
 def test_a_call_that_may_end_in_peak_hours_is_held_at_their_rate():
     demand = Demand("openai", "deepseek-v4-pro", 0, host="api.deepseek.com", output_limit=1000)
     just_before = catalog(at=NOW.replace(hour=1, minute=0) - timedelta(seconds=1)).quote(demand)

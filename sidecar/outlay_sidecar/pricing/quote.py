@@ -106,6 +106,7 @@ class Quote:
         same_listing = asked.model.listed_as and asked.model.listed_as == named.model.listed_as
         if same_listing or named.model.standard is None:
             return [asked]
+        self._tariffs.learn(self._call, {"model": usage.model})
         return [asked, named] if asked.model.amended else [named]
 
     def _other_tariff(self, other: Usage, top: Usage, options: dict[str, str]) -> Tariff:

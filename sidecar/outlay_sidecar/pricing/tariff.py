@@ -50,19 +50,18 @@ def rates_for(steps: Steps, input_tokens: int) -> Rates:
     return steps[-1][1]
 
 
-def tariff(api: str, model: Model, later: Model, asked: Options, possible: Options) -> Tariff:
-    """`later` is the model when the call may end; `possible` is how else it may be served."""
+def tariff(api: str, models: list[Model], asked: Options, possible: Options) -> Tariff:
+    """It bills the first model. The rest, and `possible`, are how else the call may be served."""
+    model = models[0]
     options = dict(asked)
     if options.get("service_tier") == "auto" and is_priced(model, PRIORITY):
         possible = (*possible, PRIORITY)
     # A discount that is asked for may not be granted, so the standard rates are within reach.
     undiscounted = {name: value for name, value in asked if name == "region"}
     chosen = [options, undiscounted, *(options | dict([each]) for each in possible)]
-    reachable = ladders.dearest(
-        _ladder(api, each, choice) for each in (model, later) for choice in chosen
-    )
+    reachable = ladders.dearest(_ladder(api, each, choice) for each in models for choice in chosen)
     held = _worst_cards(reachable, options.get("cache_ttl"), _writes_unasked(api, model))
-    fees = ladders.highest([model.fees, later.fees])
+    fees = ladders.highest(each.fees for each in models)
     # A hold is refused for a tool with no fee, but a bill must still put a price on it.
     billed_fees = ladders.highest(map(dearest_fees, ("openai", "google"))) | model.fees
     standard = model.standard or {0: {}}

@@ -13,6 +13,7 @@ from outlay_sidecar.pricing.tariff import RATE_OPTIONS, Options, Tariff, is_pric
 PERIOD_SECONDS = 1800
 MOST_KEPT = 1024
 _MOST_SERVED = 16
+_LEARNED = (*RATE_OPTIONS, "model")
 
 Call = tuple[str, str, str, Options]  # the API, host, model and options of a request
 
@@ -28,7 +29,7 @@ def dearest_tariff(seller: str) -> Tariff:
     """For work on a model that has no price."""
     seller = seller if seller in sellers() else "openai"
     model = Model(seller, standard=dearest_ladder(seller), is_claude=seller == "anthropic")
-    return tariff(seller, model, model, (), ())
+    return tariff(seller, [model], (), ())
 
 
 class Tariffs:
@@ -41,7 +42,7 @@ class Tariffs:
         return self._kept(call, period, self._served.get(call))
 
     def learn(self, call: Call, served: dict[str, str]) -> None:
-        """Notes how a call was served, which shows the defaults of the account behind it.
+        """Notes how a call was served, which shows the defaults and aliases of its account.
 
         Until a reply has shown them, calls are held at the dearest default that there could be.
         """
@@ -51,23 +52,25 @@ class Tariffs:
                 del self._served[next(iter(self._served))]
             known = self._served[call] = ()
         for option in served.items():
-            if option not in known and option[0] in RATE_OPTIONS and len(known) < _MOST_SERVED:
+            if option not in known and option[0] in _LEARNED and len(known) < _MOST_SERVED:
                 known = self._served[call] = (*known, option)
 
     def _work_out(self, call: Call, period: int, served: Options | None) -> Tariff:
         api, host, name, asked = call
         host = re.sub(r"\.?(:\d+)?$", "", host.lower(), count=1)
         start = datetime.fromtimestamp(period * PERIOD_SECONDS, UTC)
-        model, later = (
-            self._resolver.model(api, host, name, moment)
+        answered_as = [value for option, value in served or () if option == "model"]
+        models = [
+            self._resolver.model(api, host, each, moment)
+            for each in (name, *answered_as)
             for moment in (start, start + timedelta(seconds=PERIOD_SECONDS))
-        )
+        ]
         if served is None:
             served = tuple(
                 option
                 for hosts, option in _ACCOUNT_DEFAULTS
                 if hosts.fullmatch(host)
                 and option[0] not in dict(asked)
-                and is_priced(model, option)
+                and is_priced(models[0], option)
             )
-        return tariff(api, model, later, asked, served)
+        return tariff(api, models, asked, served)
