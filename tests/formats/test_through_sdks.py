@@ -20,6 +20,7 @@ models:
     usd_per_mtok: {input: 3, output: 15, cache_read: 0.30, cache_write: 3.75}
     context_window: 200000
     max_output_tokens: 8192
+  windowed: {usd_per_mtok: {input: 3, output: 15}, context_window: 32000}
   stepped:
     usd_per_mtok: {input: 3, output: 15}
     tiers: [{above_input_tokens: 1000, usd_per_mtok: {input: 6, output: 30}}]
@@ -93,6 +94,18 @@ def test_a_limit_that_costs_more_than_the_cap_is_lowered_and_a_cut_is_raised(
         ask()
     assert refusal.value.partial
     assert 0.99 * DOLLAR < run.record()["spent"]["cost_nanos"] <= DOLLAR
+
+
+@pytest.mark.parametrize(
+    ("model", "prompt_tokens", "highest"),
+    [("windowed", 4_000, 32_000 - 4_000), ("groq/llama-3.3-70b-versatile", 1, 8_192)],
+)
+def test_a_limit_that_outlay_adds_is_one_that_the_host_accepts(
+    guarded, provider, openai, model, prompt_tokens, highest
+):
+    guarded(POLICY, max_output_tokens=31_000)
+    openai.chat.completions.create(model=model, messages=[user("word" * prompt_tokens)])
+    assert highest / 2 < provider.requests[0].body["max_tokens"] <= highest
 
 
 def test_a_limit_is_not_lowered_into_the_thinking_budget(guarded, provider, anthropic):

@@ -10,6 +10,8 @@ from outlay_sidecar.pricing.tariffs import Call, Tariffs, dearest_tariff
 
 Totals = tuple[int, int, int]  # input tokens, output tokens, and cost before rounding
 
+_WIDELY_ACCEPTED_LIMIT = 8192
+
 
 class Bill(NamedTuple):
     input_tokens: int
@@ -57,7 +59,10 @@ class Quote:
         return self._tariff.model.standard is not None
 
     def worst(self, output_limit: int | None = None) -> Bill:
-        """The most that the request can use if it is sent with this output limit."""
+        """The most that the request can use if it is sent with this output limit.
+
+        A limit that the provider may reject saves nothing, so that it is never the one chosen.
+        """
         input_tokens, output_tokens, parts = self._worst(output_limit)
         return Bill(input_tokens, output_tokens, to_nanos(parts))
 
@@ -80,7 +85,7 @@ class Quote:
 
     def _worst(self, output_limit: int | None) -> Totals:
         demand, most = self._demand, self.output_limit
-        if output_limit is None or (most is not None and output_limit > most):
+        if output_limit is None or (most is not None and output_limit > self._highest_valid(most)):
             output_limit = most or 0
         input_tokens = self._pass_input * demand.passes
         output_tokens = output_limit * demand.candidates * demand.passes
@@ -93,6 +98,16 @@ class Quote:
             output_tokens += more_output
             parts += more_parts
         return input_tokens, output_tokens, parts
+
+    def _highest_valid(self, most: int) -> int:
+        """The highest limit to send. Where the window stands in for a ceiling, less is accepted."""
+        model = self._tariff.model
+        if self._demand.output_limit is not None or most != model.sizes.context_window:
+            return most
+        # The prompt shares the window, but its bound may be several times too large.
+        room = max(most - self._demand.input_tokens, most // 8)
+        is_stated = model.sizes.max_output_tokens or model.from_policy
+        return room if is_stated else min(room, _WIDELY_ACCEPTED_LIMIT)
 
     def _answered(self, usage: Usage, options: dict[str, str]) -> list[Tariff]:
         """The tariffs that the reply may be billed at. The dearest of them counts."""
