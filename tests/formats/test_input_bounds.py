@@ -152,6 +152,11 @@ def test_a_servers_own_prompt_is_allowed_for_once_a_bill_has_shown_it(endpoint):
     assert 5_001 + 9_000 < asked("x" * 9_000).bound < 5_400 + 9_000
 
 
+def test_one_large_overrun_does_not_lock_small_requests_out():
+    claude(user("x" * 150_000)).billed(150_500)
+    assert claude(user("Hi")).bound < 5_000
+
+
 def test_a_deferred_tool_is_weighed_when_it_is_loaded():
     tools = [TOOL | {"defer_loading": True}]
     claude(user("Hi"), tools=tools).billed(600)

@@ -5,8 +5,8 @@ import json
 
 import pytest
 
-from outlay.formats import routes
 from outlay.formats.base import Request, ToolCall
+from outlay.formats.unbounded import Socket
 from tests.formats.exchanges import Exchange, conversation, text
 
 COUNTS = {"prompt_tokens": 100, "completion_tokens": 20}
@@ -185,7 +185,7 @@ def test_invoke_model_falls_back_on_bedrocks_own_counts():
 
 def test_a_socket_has_usage_only_between_responses():
     request = Request("openai", "GET", "api.openai.com", "/v1/realtime", {"model": "gpt-realtime"})
-    socket = routes.socket_format("openai", "realtime")
+    socket = Socket("a realtime socket")
     assert socket.demand(request)["unbounded"] == "a realtime socket"
     reply, report = socket.reply(request), TOKENS | {"output_token_details": {"audio_tokens": 15}}
     for number in "12":

@@ -6,8 +6,8 @@ from urllib.parse import parse_qs
 
 from outlay.calls.call import Call
 from outlay.calls.framing import json_object
-from outlay.formats import routes
 from outlay.formats.base import Request
+from outlay.formats.unbounded import Socket
 from outlay.waiting import Mode
 
 OPENAI_PATH = re.compile(
@@ -26,7 +26,7 @@ async def begin(
     if found := _recognise(host, path, model, headers):
         provider, name = found
         request = Request(provider, "GET", host, path, {"model": model}, headers)
-        call, _ = await Call.begin(mode, request, routes.socket_format(provider, name))
+        call, _ = await Call.begin(mode, request, Socket(f"a {name} socket"))
         return call
     return None
 

@@ -166,10 +166,8 @@ class Converse(BedrockFormat):
         return {**body, "inferenceConfig": {**config, _limit_field(config): tokens}}
 
     def offered_tools(self, body: Json) -> list[str]:
-        if "promptVariables" in body or not body.keys() & {
-            "messages",
-            "toolConfig",
-        }:  # a managed prompt
+        is_managed = "promptVariables" in body or body.keys().isdisjoint({"messages", "toolConfig"})
+        if is_managed:
             return [UNLISTED_TOOLS]
         tools = objects(obj(body.get("toolConfig")).get("tools"))
         return [label(obj(tool["toolSpec"]).get("name")) for tool in tools if "toolSpec" in tool]

@@ -20,6 +20,7 @@ Place = int | str  # an item's index, or a field of the head
 MOST_NEW_ITEMS = 64  # how far back to look for where an earlier prompt ended
 LONGEST_OPENING = 4  # items
 SEAM_TOKENS = 16  # the end of the earlier prompt may be framed differently once more follows
+HIDDEN_BY_BYTES = 4_096  # of a server's own prompt, since bytes overstate the rest of a bill
 ITEM_BYTES = 400  # roughly what an item's objects cost beside its text
 HISTORY = ""  # the place of everything that the provider keeps from earlier replies
 LIFETIMES = ("5m", "30m", "1h", "12h")
@@ -40,7 +41,7 @@ class Billed:
 
 
 BILLED: Memory[Billed] = Memory(64 << 20)
-# By lineage, the most that a server's own system prompt can weigh, once a bill has shown one.
+# By lineage, the allowance for a server's own system prompt, once a bill has shown one.
 SERVERS_PROMPTS: Memory[int] = Memory(1 << 20)
 _NOTHING = Billed()
 _UNSEEN_HISTORY = Billed(weights={HISTORY: UNKNOWN})
@@ -114,8 +115,10 @@ class Prompt:
     def remember(self, input_tokens: int) -> None:
         if not (self._key and self.is_whole and input_tokens):
             return
-        # The server's prompt is a part of every bill, so the smallest bounds it best.
-        if input_tokens > self.loose or input_tokens < self._servers_prompt:
+        if input_tokens > self.loose:
+            unexplained = self._servers_prompt + input_tokens - self.loose
+            SERVERS_PROMPTS.put(self._lineage, min(input_tokens, unexplained + HIDDEN_BY_BYTES))
+        elif input_tokens < self._servers_prompt:  # it is a part of every bill
             SERVERS_PROMPTS.put(self._lineage, input_tokens)
         parent = None if self._parent == self._key else self._parent
         billed = Billed(

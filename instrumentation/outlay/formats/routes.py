@@ -7,13 +7,9 @@ from pkgutil import resolve_name
 from outlay.formats.base import Format, Request
 from outlay.formats.endpoints import AWS_SERVICES as AWS_SERVICES
 from outlay.formats.endpoints import BY_PROVIDER, VERTEX_TOKEN_COUNTER
-from outlay.formats.unbounded import Socket, Unbounded
+from outlay.formats.unbounded import Unbounded
 
 _DEFERRED = re.compile(r"/(responses|interactions)/([^/]+)(/cancel)?$")
-_DEFERRED_FORMATS = {
-    "responses": "openai_responses:Responses",
-    "interactions": "gemini_interactions:Interactions",
-}
 _PROVIDER_HOST = re.compile(
     r"(?:(?P<openai>(?:[\w-]+\.)?api\.openai\.com)"
     r"|(?P<azure>[\w-]+\.openai\.azure\.com)"
@@ -53,16 +49,6 @@ def deferred_id(request: Request) -> str | None:
     if found and request.method == ("POST" if found[3] else "GET"):
         return found[2]
     return None
-
-
-def deferred_format(request: Request) -> Format:
-    """The format of the reply to a request that has a `deferred_id`."""
-    found = _DEFERRED.search(request.path)
-    return _load(_DEFERRED_FORMATS[found[1] if found else "responses"])
-
-
-def socket_format(provider: str, name: str) -> Format:
-    return Socket(f"a {name} socket")
 
 
 @lru_cache(maxsize=512)
