@@ -49,7 +49,7 @@ class Scope(Body):
     limits: Limits = {}
     handoff: bool = False
     process: bool = False
-    unbounded_hold_nanos: Amount | None = None
+    unbounded_hold_nanos: Annotated[int, Meta(ge=1, le=LARGEST_AMOUNT)] | None = None
 
 
 class Context(Body):

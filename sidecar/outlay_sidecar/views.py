@@ -11,7 +11,7 @@ from outlay_sidecar.messages import Approval, Attributes, Body, Id, Limits, Reas
 Amounts = dict[str, int]
 
 
-class Cap(Struct):
+class Cap(Struct, gc=False):
     """One budget's limits on a scope, with grants added."""
 
     budget: str
@@ -19,7 +19,7 @@ class Cap(Struct):
     shadow: bool
 
 
-class ScopeView(Struct, kw_only=True):
+class ScopeView(Struct, kw_only=True, gc=False):
     """A run, thread or agent. Its amounts include those of everything under it."""
 
     id: str
@@ -50,7 +50,7 @@ class Runs(Struct):
     runs: list[ScopeView]
 
 
-class StandingView(Struct, kw_only=True):
+class StandingView(Struct, kw_only=True, gc=False):
     """One counter of a standing budget, in its current window."""
 
     budget: str

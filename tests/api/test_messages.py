@@ -32,6 +32,7 @@ def reserving(*scopes, **changes):
         (reserving(scope("run", "r", max_cost_nanos=2**53)), "<= 2000000000000000"),
         (reserving(scope("run", "r", dict.fromkeys(map(str, range(65)), ""))), "length <= 64"),
         (reserving(*(scope("run", str(n)) for n in range(65))), "length <= 64"),
+        (reserving(scope("run", "r") | {"unbounded_hold_nanos": 0}), ">= 1"),
         (reserving(scope("subagent", "s")), "outermost scope"),
         (reserving(scope("run", "r"), scope("run", "r")), "inside itself"),
         (b"{not json", "malformed"),

@@ -22,6 +22,7 @@ def test_a_changed_limit_keeps_the_counts_and_a_broken_file_keeps_the_last_good_
     file.write_text(policy(1.5))
     eventually(lambda: agent.spend(50)["decision"] == "granted")
     assert (agent.balance(), agent.standing()) == ((150, 0), {("monthly",): (150, 0)})
+    assert agent.sidecar.run("r")["caps"][0]["limits"] == {"max_cost_nanos": 1_500_000_000}
 
     file.write_text(policy(9).replace("max_cost", "max_cots"))
     eventually(lambda: "max_cots" in caplog.text)

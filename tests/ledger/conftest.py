@@ -25,4 +25,10 @@ def redis_url(deployment):
 @pytest.fixture
 def ledger(sidecar):
     """Starts a sidecar that knows the house model: `ledger(policy_yaml)`."""
-    return lambda policy="": sidecar(policy + HOUSE_MODEL)
+
+    def start(policy=""):
+        started = sidecar(policy + HOUSE_MODEL)
+        started.resends = True  # on a busy machine, a replica may be slow to answer
+        return started
+
+    return start

@@ -76,6 +76,38 @@ def test_every_message_can_be_sent_again_to_any_sidecar(ledger):
     assert one.events() == ["model_call", "refused"]
 
 
+def test_a_second_call_cannot_ride_on_the_id_of_a_first(ledger):
+    agent = Agent(ledger(), ONE_DOLLAR)
+    agent.reserve(1, "call")
+    agent.send("turn", id="turn")
+    assert agent.reserve(1, "turn")["error"] == "conflict"
+    assert Agent(agent.sidecar, scope("run", "other")).reserve(1, "call")["error"] == "conflict"
+    assert agent.send("charge_tool", id="call", tool="t", effect="write")["error"] == "conflict"
+
+
+def test_a_refusal_repeated_after_its_budget_was_removed_is_turned_down(ledger):
+    before = Agent(ledger("budgets: [{name: none, scope: standing, max_cost: 0}]"))
+    after = Agent(ledger())
+    assert before.reserve(1, "call")["decision"] == "exhausted"
+    assert after.reserve(1, "call")["error"] == "conflict"
+
+
+def test_a_refusal_says_when_input_was_of_unknown_size(ledger):
+    agent = Agent(ledger(), scope("run", "r", max_input_tokens=100))
+    seen = agent.reserve(1, demand={"input_tokens": 101})["refusal"]["message"]
+    unseen = agent.reserve(1, demand={"hidden_input": True})["refusal"]["message"]
+    assert ["context window" in message for message in (seen, unseen)] == [False, True]
+
+
+def test_a_long_wall_time_is_written_out(ledger):
+    agent = Agent(ledger(), scope("thread", "t", max_wall_ms=30 * 86_400_000))
+    agent.sidecar.set_clock(NOON)
+    agent.send("open")
+    agent.sidecar.set_clock(NOON + 30 * 86_400_000 + 500)
+    message = agent.reserve(1)["refusal"]["message"]
+    assert "limit of 2,592,000 s (max_wall_ms) and has used 2,592,000.5 s" in message
+
+
 def test_an_expired_hold_is_charged_in_full_and_corrected_once(ledger):
     agent = Agent(ledger("lease_ms: 10000"), ONE_DOLLAR)
     agent.sweep_at(NOON)

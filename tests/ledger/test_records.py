@@ -87,3 +87,35 @@ def test_a_lost_counter_is_reported_and_never_goes_negative(ledger, caplog):
     assert agent.balance() == (31, 0)
     assert "lost" in agent.events()
     assert "counter was missing" in caplog.text
+
+
+def test_a_lost_hold_is_reported(ledger, caplog):
+    agent = Agent(ledger())
+    hold, store = agent.reserve(40), agent.sidecar.engine.store
+    agent.sidecar.inside(store.read_each("delete", [store.shards[0].call(hold["id"])]))
+    assert agent.settle(hold, 30) == {"state": "unknown"}
+    assert "its spend is lost" in caplog.text
+
+
+def test_a_past_window_is_soon_dropped_and_a_late_settlement_does_not_miss_it(ledger):
+    agent = Agent(ledger("budgets: [{name: w, scope: standing, window: minute, max_cost: 1}]"))
+    sidecar, store = agent.sidecar, agent.sidecar.engine.store
+    sidecar.set_clock(NOON)
+    hold = agent.reserve(40)
+    [[counter]] = sidecar.inside(store.read_each("zrange", [store.shards[0].standing], 0, -1))
+    assert 60_000 < time_to_live_ms(sidecar, counter) <= 120_000
+
+    sidecar.inside(store.read_each("delete", [counter]))
+    sidecar.set_clock(NOON + 120_000)
+    agent.settle(hold, 30)
+    assert (agent.balance(), "lost" in agent.events()) == ((30, 0), False)
+    assert sidecar.inside(store.read_each("exists", [counter])) == [0]
+
+
+def test_the_reason_for_a_grant_lasts_as_long_as_the_grant(ledger):
+    sidecar = ledger()
+    Agent(sidecar, scope("thread", "t", max_turns=5)).send("open")
+    grant = {"id": "g", "run_id": "t", "add": {"max_turns": 1}, "who": "ops", "why": "launch"}
+    sidecar.admin.post("/v1/grants", json=grant).raise_for_status()
+    shard = sidecar.engine.store.shards[0]
+    assert time_to_live_ms(sidecar, shard.trail(shard.scope("thread", "t"))) == -1

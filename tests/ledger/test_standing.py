@@ -53,6 +53,21 @@ def test_code_cannot_leave_a_budget_by_setting_its_attribute_anew(ledger):
     )
 
 
+def test_a_value_set_between_two_others_counts_too(ledger):
+    path = scope("run", "r", {"user": "middle"}), scope("subagent", "s", {"user": "inner"})
+    agent = Agent(ledger(TEAM_AND_USER), *path, team="t", user="outer")
+    agent.spend(7)
+    users = {("user", "t", user): (7, 0) for user in ("outer", "middle", "inner")}
+    assert agent.standing() == {("team", "t"): (7, 0)} | users
+
+
+def test_only_model_calls_make_a_counter_by_model(ledger):
+    agent = Agent(ledger("budgets: [{name: each, scope: standing, by: [model], max_cost: 1}]"))
+    agent.send("open")
+    agent.spend(7)
+    assert agent.standing() == {("each", "house"): (7, 0)}
+
+
 def test_a_run_budget_for_one_model_counts_only_that_model(ledger):
     policy = "budgets: [{name: big, scope: run, match: {model: 'gpt-4*'}, max_model_requests: 1}]"
     agent = Agent(ledger(policy))
@@ -93,6 +108,21 @@ def test_a_settlement_lands_in_the_window_that_granted_its_hold(ledger):
     assert agent.standing() == {("w",): (5, 0)}
     agent.sidecar.set_clock(at("2031-05-01T23:59:59Z"))
     assert agent.reserve(61)["refusal"]["spent"] == 40 * CENT
+
+
+def test_another_time_zone_keeps_the_windows_counts(ledger):
+    before, after = Agent(ledger(windowed("month"))), Agent(ledger(windowed("month", "Asia/Tokyo")))
+    for agent in (before, after):
+        agent.sidecar.set_clock(at("2031-07-15T00:00:00Z"))
+    before.spend(100)
+    [row] = after.sidecar.admin.get("/v1/budgets").json()["budgets"]
+    assert row["resets_at"] == after.spend(1)["refusal"]["resets_at"] == "2031-07-31T15:00:00Z"
+
+    for agent in (before, after):
+        agent.sidecar.set_clock(at("2031-07-31T16:00:00Z"))
+    before.spend(1)
+    after.spend(5)
+    assert (before.standing(), after.standing()) == ({("w",): (100, 0)}, {("w",): (5, 0)})
 
 
 def test_a_shadow_budget_records_but_never_refuses_delays_or_alters(ledger):
@@ -142,6 +172,15 @@ def test_a_grant_lets_an_exhausted_run_go_on(ledger):
     assert [agent.spend(1)["decision"] for _ in range(2)] == ["granted", "exhausted"]
 
 
+def test_a_limit_that_has_only_just_applied_can_be_topped_up(ledger):
+    before = Agent(ledger())
+    after = Agent(ledger("budgets: [{name: new, scope: run, max_model_requests: 1}]"))
+    before.spend(1)
+    assert after.spend(1)["decision"] == "exhausted"
+    grant(after.sidecar, run_id="r", add={"max_model_requests": 1}).raise_for_status()
+    assert after.spend(1)["decision"] == "granted"
+
+
 def test_a_sharded_ledger_decides_each_tenant_atomically(ledger):
     policy = TEAM_AND_USER + "shard_by: team"
     one, other = ledger(policy), ledger(policy)
@@ -156,3 +195,11 @@ def test_a_sharded_ledger_decides_each_tenant_atomically(ledger):
 
     spanning = Agent(one, scope("run", "all"), scope("run", "one", {"team": "team-1"})).reserve(1)
     assert "span shards" in spanning["message"]
+
+
+def test_a_scope_outside_its_runs_shard_is_refused_only_for_an_enforced_limit(ledger):
+    policy = TEAM_AND_USER.replace("max_cost: 50", "max_cost: 50, mode: shadow") + "shard_by: team"
+    agent = Agent(ledger(policy), scope("run", "all"), scope("subagent", "s", {"team": "team-1"}))
+    assert agent.send("open")["decision"] == agent.spend(100)["decision"] == "granted"
+    assert agent.spend(1)["refusal"]["budget"] == "user"
+    assert agent.send("close") == {}

@@ -4,6 +4,7 @@ import asyncio
 import subprocess
 import threading
 from concurrent.futures import Future
+from contextlib import suppress
 from urllib.parse import quote
 
 import httpx2
@@ -57,6 +58,8 @@ class RedisServer:
 class Sidecar:
     """`policy` is YAML, or the path of a file to watch."""
 
+    resends = False  # send a message again while the store is unavailable, as the guard does
+
     def __init__(self, redis_url, policy="", port=0, admin_token=ADMIN_TOKEN, **options):
         if isinstance(policy, str):
             source = PolicySource.of(parse_policy(policy)) if policy else PolicySource(None)
@@ -79,7 +82,12 @@ class Sidecar:
 
     def send(self, op, **body):
         """An agent's message over HTTP, and its reply."""
-        return self.agent.post(f"/v1/{op}", json=body).json()
+
+        def answer():
+            reply = self.agent.post(f"/v1/{op}", json=body).json()
+            return None if self.resends and reply.get("error") == "unavailable" else [reply]
+
+        return eventually(answer)[0]
 
     def inside(self, coroutine):
         """Run a coroutine on the sidecar's own event loop."""
@@ -91,11 +99,15 @@ class Sidecar:
     def sweep(self):
         self.inside(Upkeep(self.engine, self.options.policy).sweep())
 
-    def stop(self):
-        if self._thread.is_alive():
-            self.admin.close()
-            self.agent.close()
+    def begin_to_stop(self):
+        with suppress(RuntimeError):  # it has just stopped
             self._loop.call_soon_threadsafe(self._stopping.set)
+
+    def stop(self):
+        self.admin.close()
+        self.agent.close()
+        if self._thread.is_alive():
+            self.begin_to_stop()
             self._thread.join(30)
 
     def _client(self, token):

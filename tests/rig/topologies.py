@@ -34,6 +34,7 @@ class SentinelGroup:
         self.sentinel = redis.Redis(port=port, protocol=2)
         self.url = f"redis+sentinel://127.0.0.1:{port}/ledger"
         eventually(self.is_whole)
+        self.flush()
 
     @property
     def primary(self):
@@ -59,7 +60,9 @@ class SentinelGroup:
         server.start("--replicaof", "127.0.0.1", str(self.primary.port))
 
     def flush(self):
-        self.primary.client.flushall()
+        """Returns once the replica is taking writes, which a new one is slow to begin."""
+        client = self.primary.client
+        eventually(lambda: client.pipeline(False).flushall().wait(1, 1000).execute()[1])
 
     def stop(self):
         self.sentinel.close()

@@ -43,8 +43,8 @@ class Shard:
     def scope(self, kind: str, scope_id: str) -> str:
         return f"{self._prefix}{kind}:{scope_id}"
 
-    def standing_account(self, counter: str, starts_ms: int) -> str:
-        return f"{self._prefix}standing:{counter}:{starts_ms}"
+    def standing_account(self, counter: str, window_name: str) -> str:
+        return f"{self._prefix}standing:{counter}:{window_name}"
 
     def trail(self, account_key: str) -> str:
         return f"{self._prefix}audit:{account_key.removeprefix(self._prefix)}"

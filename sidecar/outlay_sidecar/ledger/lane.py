@@ -6,14 +6,14 @@ from time import monotonic
 from typing import Any, NamedTuple
 
 import hiredis
-from msgspec import msgpack
+from msgspec import DecodeError, msgpack
 from redis.asyncio import Connection
 from redis.exceptions import RedisError, ResponseError
 
 from outlay_sidecar.ledger import script
 from outlay_sidecar.ledger.keys import Shard
 from outlay_sidecar.ledger.records import Answer
-from outlay_sidecar.ledger.topology import FAILURES, TIMEOUT_S, Topology
+from outlay_sidecar.ledger.topology import FAILURES, TIMEOUT_S, Topology, reason_for
 
 MAX_BATCH = 256
 MAX_WAITING = 10_000
@@ -76,11 +76,11 @@ class Lane:
         try:
             async with asyncio.timeout(TIMEOUT_S):
                 self.now_ms, answers = _decode(await self._evaluate(batch))
-        except FAILURES as error:
+        except (*FAILURES, DecodeError) as error:
             await self._disconnect()
             # Those behind it would only wait their turn to fail the same way.
             failed, self._waiting = batch + self._waiting, []
-            reason = str(error) or f"no answer within {TIMEOUT_S:g} s"
+            reason = reason_for(error)
             for waiting in failed:
                 if not waiting.answer.done():
                     waiting.answer.set_exception(StoreUnavailable(reason))

@@ -1,5 +1,6 @@
 """A plan lists the accounts that a request touches and the rules that bind each."""
 
+import zlib
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -21,6 +22,7 @@ class Upkeep(Record):
     thread: bool = False
     lasting: bool = False  # a limit within a thread: the thread must never expire
     standing: bool = False
+    starts_ms: int | None = None
     resets_ms: int | None = None
 
 
@@ -28,7 +30,8 @@ class Target(Record):
     key: str
     field: str
     kind: str
-    upkeep: str
+    upkeep: str = ""
+    stamp: int = -1  # changes with its rules, so that the upkeep is then done at once
     rules: list[Rule] = []
     limits: Amounts = {}  # the scope's own
     depth: int | None = None  # of its scope, from 1; a standing budget has none
@@ -38,7 +41,7 @@ class Target(Record):
     wraps: bool = False
 
 
-def upkeep_for(about: About, target: Target, shard: Shard) -> str:
+def _upkeep_for(about: About, target: Target, shard: Shard) -> str:
     upkeep = Upkeep(about=json.encode(about).decode(), thread=about.kind == "thread")
     if target.key.startswith(shard.scope("thread", "")):
         upkeep.lasting = bool(target.rules or target.limits)
@@ -49,7 +52,7 @@ def upkeep_for(about: About, target: Target, shard: Shard) -> str:
             for measure, limit in rule.limits.items():
                 upkeep.caps[measure] = min(limit, upkeep.caps.get(measure, limit))
     elif about.kind == "standing":
-        upkeep.standing, upkeep.resets_ms = True, about.resets_ms
+        upkeep.standing, upkeep.starts_ms, upkeep.resets_ms = True, about.starts_ms, about.resets_ms
     return json.encode(upkeep).decode()
 
 
@@ -63,6 +66,13 @@ class Plan:
     model: str = ""
     provider: str = ""
 
+    def add(self, about: About, target: Target) -> None:
+        target.rules = about.rules
+        target.upkeep = _upkeep_for(about, target, self.shard)
+        target.stamp = zlib.crc32(msgpack.encode((about.rules, target.limits, about.resets_ms)))
+        self.targets.append(target)
+        self.abouts.append(about)
+
     @cached_property
     def run_id(self) -> str:
         return next((scope.id for scope in reversed(self.scopes) if scope.kind == "run"), "")
@@ -73,7 +83,8 @@ class Plan:
 
     @cached_property
     def places(self) -> list[Place]:
-        return [(target.key, target.field) for target in self.targets]
+        pairs = zip(self.targets, self.abouts, strict=True)
+        return [(target.key, target.field, about.resets_ms or 0) for target, about in pairs]
 
     @cached_property
     def trails(self) -> list[str]:
@@ -121,9 +132,13 @@ class Plan:
     def booking(self, subject: str, tally: str) -> Booking:
         return Booking(self.shard.number, self.places, self.trails, subject, tally)
 
-    def index_of(self, depth: int) -> int:
-        """The target, counted from 1, that is the own account of the scope at this depth."""
-        return next(i for i, target in enumerate(self.targets, 1) if target.depth == depth)
+    def innermost(self) -> int | None:
+        """The target, counted from 1, that is the own account of the caller's scope.
+
+        An agent has none if the run that it is in belongs to another shard.
+        """
+        depth = len(self.scopes)
+        return next((i for i, target in enumerate(self.targets, 1) if target.depth == depth), None)
 
     def subject(self, **facts: str) -> str:
         """What the audit trail says about a request under this plan."""

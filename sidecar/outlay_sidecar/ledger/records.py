@@ -17,7 +17,7 @@ HOLDABLE = ("input_tokens", "output_tokens", "cost_nanos")
 
 T = TypeVar("T")
 Amounts = dict[str, int]
-Place = tuple[str, str]  # an account's key and field
+Place = tuple[str, str, int]  # an account's key and field, and when its window ends or else 0
 
 
 class Record(Struct, omit_defaults=True, kw_only=True, gc=False):
@@ -99,7 +99,7 @@ class Booking(Struct, dict=True):
 
     @cached_property
     def keys(self) -> frozenset[str]:
-        return frozenset([key for key, _ in self.places] + self.trails)
+        return frozenset([place[0] for place in self.places] + self.trails)
 
 
 class Ticket(Record):
@@ -185,6 +185,11 @@ def by_measure(limits: dict[Any, T]) -> dict[str, T]:
 
 def by_limit(amounts: Amounts) -> dict[str, int]:
     return {f"max_{measure}": amounts[measure] for measure in MEASURES if measure in amounts}
+
+
+def written(measure: str) -> str:
+    """The limit as people write it."""
+    return "max_cost" if measure == "cost_nanos" else f"max_{measure}"
 
 
 def series(*labels: str) -> str:

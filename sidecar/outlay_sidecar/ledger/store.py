@@ -13,7 +13,7 @@ from outlay.protocol import MAX_WIDTH
 from outlay_sidecar.ledger.keys import FORMAT_KEY, Shard, all_shards
 from outlay_sidecar.ledger.lane import Lane, Operation, StoreUnavailable
 from outlay_sidecar.ledger.records import FORMAT_VERSION, Answer, Format
-from outlay_sidecar.ledger.topology import FAILURES, topology_for
+from outlay_sidecar.ledger.topology import FAILURES, reason_for, topology_for
 from outlay_sidecar.policy.model import Policy
 
 log = logging.getLogger("outlay.store")
@@ -117,7 +117,7 @@ class Store:
         try:
             yield self._topology.client
         except FAILURES as error:
-            raise StoreUnavailable(str(error) or "no answer in time") from error
+            raise StoreUnavailable(reason_for(error)) from error
 
     async def read_each(self, command: str, keys: Iterable[str], *arguments: Any) -> list[Any]:
         """The same read on many keys, in one round trip."""

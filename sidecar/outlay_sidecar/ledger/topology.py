@@ -1,6 +1,7 @@
 """Where the ledger lives: one server, a Sentinel group or a Cluster."""
 
 import logging
+import re
 from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any
@@ -25,6 +26,11 @@ Address = tuple[str, int]
 
 # Its failures reach the log through the store, once each.
 logging.getLogger("redis.asyncio.cluster").setLevel(logging.CRITICAL)
+
+
+def reason_for(error: Exception) -> str:
+    """Without the dump of its own objects that redis-py gives for each sentinel that failed."""
+    return re.sub(r"<redis\..*?> - ", "", str(error)) or f"no answer within {TIMEOUT_S:g} s"
 
 
 class Topology:

@@ -1,4 +1,4 @@
-"""Calendar windows. A window's account is found by its start, so nothing needs resetting."""
+"""Calendar windows. A window's account is found by its name, so nothing needs resetting."""
 
 from datetime import UTC, datetime, timedelta, tzinfo
 
@@ -24,6 +24,14 @@ def window_around(now_ms: int, window: Window, zone: tzinfo) -> tuple[int, int]:
         start = start.replace(day=1)
         end = (start + timedelta(days=31)).replace(day=1)
     return int(start.timestamp()) * 1000, int(end.timestamp()) * 1000
+
+
+def window_name(starts_ms: int, window: Window, zone: tzinfo) -> str:
+    """July has the same name everywhere, so a change of time zone keeps the counts."""
+    if window in ("minute", "hour"):
+        start = datetime.fromtimestamp(starts_ms // 1000, UTC)
+        return f"{start:%Y-%m-%dT%H}" if window == "hour" else f"{start:%Y-%m-%dT%H:%M}"
+    return datetime.fromtimestamp(starts_ms // 1000, zone).date().isoformat()
 
 
 def iso_time(unix_ms: int) -> str:

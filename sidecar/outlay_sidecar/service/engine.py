@@ -83,7 +83,9 @@ class Engine:
                 f"A scope may have at most {MAX_WIDTH:,} agents directly under it. Reuse their "
                 "names, or start another run.",
             )
-        if answer.verdict == "finished":
+        # A repeated refusal may name a budget that has since left the policy.
+        is_outdated = answer.obstacle and answer.obstacle.target > len(plan.targets)
+        if answer.verdict == "finished" or is_outdated:
             raise Rejected("conflict", "That id belongs to a call that has ended. Use a new one.")
         return answer
 

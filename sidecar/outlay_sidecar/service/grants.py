@@ -5,13 +5,14 @@ from msgspec import json
 from outlay.protocol import LARGEST_AMOUNT
 from outlay_sidecar.ledger.keys import OWN_FIELD, Shard
 from outlay_sidecar.ledger.plans import Plan
-from outlay_sidecar.ledger.records import About, Account, Place, by_measure
+from outlay_sidecar.ledger.records import About, Account, Place, by_measure, written
 from outlay_sidecar.messages import Done
 from outlay_sidecar.policy.model import Budget
 from outlay_sidecar.service.engine import Engine
 from outlay_sidecar.service.planning import add_standing, shard_for
 from outlay_sidecar.service.problems import Rejected
-from outlay_sidecar.service.runs import ScopeHash, find_scope, read_own_accounts
+from outlay_sidecar.service.refusals import spelt_out
+from outlay_sidecar.service.runs import find_scope, read_hashes, read_own_accounts
 from outlay_sidecar.service.standing import current_counters
 from outlay_sidecar.views import Grant
 
@@ -29,7 +30,7 @@ async def grant(engine: Engine, request: Grant) -> Done:
         "op": "grant",
         "call": key,
         "places": list(accounts),
-        "trails": [trail],
+        "trail": trail,
         "amounts": by_measure(request.add),
         "subject": json.encode({"who": request.who, "why": request.why}).decode(),
     }
@@ -39,11 +40,14 @@ async def grant(engine: Engine, request: Grant) -> Done:
 
 async def _of_scope(engine: Engine, request: Grant) -> tuple[Shard, Accounts]:
     """The scope's own account, and those of its budgets that count apart."""
-    shard, key = await find_scope(engine.store, request.run_id or "")
-    [stored] = await engine.store.read_each("hgetall", [key])
+    try:
+        shard, key = await find_scope(engine.store, request.run_id or "")
+    except Rejected as unknown:
+        raise Rejected("not_found", f"{unknown} For a standing budget, use `--budget`.") from None
+    [scope] = await read_hashes(engine.store, [key])
     return shard, {
-        (key, field): (about, account)
-        for field, (about, account) in ScopeHash(stored).accounts.items()
+        (key, field, 0): (about, account)
+        for field, (about, account) in scope.accounts.items()
         if field == OWN_FIELD or (about.kind == "apart" and about.parent == OWN_FIELD)
     }
 
@@ -57,10 +61,11 @@ async def _of_standing(engine: Engine, request: Grant) -> tuple[Shard, Accounts]
     for shard in store.shards:
         async for key, about, account in current_counters(store, shard):
             if about.name == request.budget and about.attributes == request.by:
-                return shard, {(key, OWN_FIELD): (about, account)}
+                return shard, {(key, OWN_FIELD, about.resets_ms or 0): (about, account)}
+    whose = f" for {spelt_out(request.by)}" if request.by else ""
     raise Rejected(
         "not_found",
-        f"No standing budget {request.budget!r} has a counter for {request.by} in this window. "
+        f"No standing budget {request.budget!r} has a counter{whose} in this window. "
         "`outlay budgets` lists them.",
     )
 
@@ -86,11 +91,11 @@ def _require_useful(request: Grant, accounts: Accounts) -> None:
     """A top-up of a limit that is not there would change nothing, though it seemed to."""
     limits = [a.limits for _, a in accounts.values()]
     limits += [rule.limits for about, _ in accounts.values() for rule in about.rules]
-    capped = sorted({f"max_{measure}" for each in limits for measure in each})
-    for name, amount in request.add.items():
-        if name not in capped:
+    capped = sorted({written(measure) for each in limits for measure in each})
+    for measure, amount in by_measure(request.add).items():
+        if (name := written(measure)) not in capped:
             has = f"It has {', '.join(capped)}." if capped else "It has no limits."
             raise Rejected("conflict", f"{request.run_id or request.budget!r} has no {name}. {has}")
-        granted = max(a.granted.get(name.removeprefix("max_"), 0) for _, a in accounts.values())
+        granted = max(a.granted.get(measure, 0) for _, a in accounts.values())
         if granted + amount > LARGEST_AMOUNT:
             raise Rejected("conflict", f"That would make {name} too large to count exactly.")

@@ -2,12 +2,13 @@
 
 from collections.abc import Iterator
 from fnmatch import fnmatchcase
+from functools import cached_property
 
 from outlay_sidecar.ledger import keys
 from outlay_sidecar.ledger.keys import OWN_FIELD, Shard
-from outlay_sidecar.ledger.plans import Plan, Target, upkeep_for
+from outlay_sidecar.ledger.plans import Plan, Target
 from outlay_sidecar.ledger.records import About, Rule, by_measure
-from outlay_sidecar.ledger.windows import window_around
+from outlay_sidecar.ledger.windows import window_around, window_name
 from outlay_sidecar.messages import Context, Scope
 from outlay_sidecar.policy.model import Budget, Policy
 from outlay_sidecar.service.problems import Rejected
@@ -36,45 +37,48 @@ def rule_of(budget: Budget) -> Rule:
 
 def add_standing(plan: Plan, budget: Budget, by: Attributes, now_ms: int) -> None:
     about = About(kind="standing", name=budget.name, attributes=by, rules=[rule_of(budget)])
+    period = "ever"
     if budget.window:
         about.window = budget.window
         about.starts_ms, about.resets_ms = window_around(now_ms, budget.window, budget.timezone)
+        period = window_name(about.starts_ms, budget.window, budget.timezone)
     counter = keys.digest(budget.name, sorted(by.items()), budget.window)
-    key = plan.shard.standing_account(counter, about.starts_ms or 0)
-    _add(plan, about, Target(key=key, field=OWN_FIELD, kind="standing", upkeep=""))
-
-
-def _add(plan: Plan, about: About, target: Target) -> None:
-    target.rules = about.rules
-    target.upkeep = upkeep_for(about, target, plan.shard)
-    plan.targets.append(target)
-    plan.abouts.append(about)
+    key = plan.shard.standing_account(counter, period)
+    plan.add(about, Target(key=key, field=OWN_FIELD, kind="standing"))
 
 
 class _Sight:
     """What `match` and `by` see from one scope.
 
-    Where an inner scope sets an attribute anew, both values count. Otherwise code could leave a
-    budget by changing its tenant, or a subagent's attribute could hide behind its parent's.
+    Where an inner scope sets an attribute anew, every value counts. Otherwise code could leave a
+    budget by changing its tenant, or a subagent's attribute could hide behind its parent's. So
+    there is a layer of attributes for the outermost values, and one for each scope that differs.
     """
 
-    def __init__(self, first: Attributes, last: Attributes, names: Attributes) -> None:
-        self.first, self.last, self._names = first, last, names
+    def __init__(self, layers: list[Attributes], names: Attributes) -> None:
+        self.first, self._layers, self._names = layers[0], layers, names
 
     def within(self, scope: Scope) -> "_Sight":
         names = {**self._names, "name": scope.name or scope.id}
         if scope.kind in ("agent", "subagent"):
             names["agent"] = names["name"]
-        return _Sight(scope.attributes | self.first, self.last | scope.attributes, names)
+        layers = [scope.attributes | layer for layer in self._layers]
+        if (innermost := layers[-1] | scope.attributes) != layers[-1]:
+            layers.append(innermost)
+        return _Sight(layers, names)
 
-    def views(self, call: Attributes) -> list[Attributes]:
-        views = (self.first | self._names, self._names | self.last)
-        return [_UNNAMED | view | call for view in views]
+    @cached_property
+    def _views(self) -> list[Attributes]:
+        named = [_UNNAMED | self._names | layer for layer in self._layers]
+        # An attribute may be called `name` or `agent` too.
+        return [named[0] | self._names, *named]
 
     def counters(self, budget: Budget, call: Attributes) -> Iterator[tuple[Attributes, Attributes]]:
         """The `by` values of each of the budget's counters that applies, and the view it fits."""
+        if "model" in budget.by and "model" not in call:
+            return
         seen = []
-        for view in self.views(call):
+        for view in (view | call for view in self._views):
             by = {name: view.get(name, "") for name in budget.by}
             if by not in seen and matches(budget, view):
                 seen.append(by)
@@ -91,7 +95,7 @@ class Planner:
         if scopes[0].kind in ("agent", "subagent"):
             raise Rejected("invalid", "The outermost scope must be a run or a thread.")
         self._sights = []
-        sight = _Sight(context.resource, context.resource, {})
+        sight = _Sight([context.resource], {})
         for scope in scopes:
             sight = sight.within(scope)
             self._sights.append(sight)
@@ -106,8 +110,10 @@ class Planner:
         for budget in self._policy.budgets:
             if budget.scope == "standing":
                 for by, view in self._sights[-1].counters(budget, self._call):
-                    self._require_same_shard(view, f"Budget {budget.name!r}")
-                    add_standing(self._plan, budget, by, now_ms)
+                    if shard_for(self._policy, view) is self.shard:
+                        add_standing(self._plan, budget, by, now_ms)
+                    elif not budget.shadow:
+                        self._reject_spanning(f"Budget {budget.name!r}")
         return self._plan
 
     def _add_scope(self, depth: int, parent: int | None) -> int | None:
@@ -124,31 +130,27 @@ class Planner:
         if shard_for(self._policy, sight.first) is not self.shard or not (
             above or scope.kind in ("run", "thread")
         ):
-            if rules or apart or scope.limits:
+            shadows = [rule.shadow for rule in rules] + [budget.shadow for budget, _ in apart]
+            if scope.limits or not all(shadows):
                 self._reject_spanning(f"The {scope.kind} {scope.id!r}")
             return None
         if any(target.key == key and target.field == field for target in plan.targets):
             raise Rejected("invalid", f"The {scope.kind} {scope.id!r} is inside itself.")
 
-        own = Target(key=key, field=field, kind=scope.kind, upkeep="", depth=depth, parent=parent)
+        own = Target(key=key, field=field, kind=scope.kind, depth=depth, parent=parent)
         own.limits, own.wraps = by_measure(scope.limits), wraps
         own.clock, own.turns = self._is_own(depth), self._takes_turns(depth)
         about = About(kind=scope.kind, id=scope.id, name=scope.name, rules=rules)
         about.service, about.attributes = plan.service, scope.attributes
         about.parent = above.field if above and above.key == key else None
-        _add(plan, about, own)
+        plan.add(about, own)
         number = len(plan.targets)
 
         for budget, by in apart:
-            target = Target(
-                key=key, field=keys.digest(field, budget.name, by), kind=scope.kind, upkeep=""
-            )
+            target = Target(key=key, field=keys.digest(field, budget.name, by), kind=scope.kind)
             target.depth, target.clock, target.turns = depth, own.clock, own.turns
-            _add(
-                plan,
-                About(kind="apart", parent=field, attributes=by, rules=[rule_of(budget)]),
-                target,
-            )
+            about = About(kind="apart", parent=field, attributes=by, rules=[rule_of(budget)])
+            plan.add(about, target)
         return number
 
     def _budgets_of(
@@ -175,10 +177,6 @@ class Planner:
     def _takes_turns(self, depth: int) -> bool:
         kind = self._scopes[depth - 1].kind
         return self._is_own(depth) and all(inner.kind != kind for inner in self._scopes[depth:])
-
-    def _require_same_shard(self, view: Attributes, what: str) -> None:
-        if shard_for(self._policy, view) is not self.shard:
-            self._reject_spanning(what)
 
     def _reject_spanning(self, what: str) -> None:
         raise Rejected(

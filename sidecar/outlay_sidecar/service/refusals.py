@@ -4,7 +4,7 @@ import shlex
 from typing import Literal
 
 from outlay_sidecar.ledger.plans import Plan
-from outlay_sidecar.ledger.records import Answer, Obstacle
+from outlay_sidecar.ledger.records import Answer, Obstacle, written
 from outlay_sidecar.ledger.windows import iso_time
 from outlay_sidecar.messages import Decision, Refusal, Scoped
 from outlay_sidecar.money import format_usd
@@ -21,18 +21,27 @@ _NOUNS = {
 }
 
 
+def _seconds(milliseconds: int) -> str:
+    return f"{milliseconds / 1000:,.3f}".rstrip("0").rstrip(".") + " s"
+
+
 def _amount(measure: str, value: int) -> str:
     if measure == "cost_nanos":
         return format_usd(value)
     if measure == "wall_ms":
-        return f"{value / 1000:,g} s"
+        return _seconds(value)
     return f"{value:,} {_NOUNS[measure]}{'' if value == 1 else 's'}"
+
+
+def spelt_out(by: dict[str, str]) -> str:
+    """A value may come from a request's headers, and the message may go to a terminal."""
+    return ", ".join(f"{name}={v if v.isprintable() else repr(v)}" for name, v in by.items())
 
 
 def _owner(plan: Plan, obstacle: Obstacle) -> str:
     depth, about = plan.targets[obstacle.target - 1].depth, plan.abouts[obstacle.target - 1]
     if depth is None:
-        values = ", ".join(f"{name}={value}" for name, value in about.attributes.items())
+        values = spelt_out(about.attributes)
         return f"Budget {obstacle.budget!r}" + (f" for {values}" if values else "")
     scope = plan.scopes[depth - 1]
     named = f"{scope.kind} {scope.name or scope.id!r}"
@@ -77,13 +86,14 @@ def describe(plan: Plan, obstacle: Obstacle, outcome: str, waited_ms: int = 0) -
     measure = obstacle.measure
     cap, spent = _amount(measure, obstacle.cap), _amount(measure, obstacle.spent)
     if obstacle.upper_bound:
-        spent = f"up to {spent}"
-    message = f"{_owner(plan, obstacle)} has a limit of {cap} (max_{measure}) and has used {spent}"
+        spent = f"at most {spent}"
+    message = f"{_owner(plan, obstacle)} has a limit of {cap} ({written(measure)})"
+    message += f" and has used {spent}"
     if outcome == "busy":
         message += (
             f", but calls in flight hold {_amount(measure, obstacle.held)}. This request waited "
-            f"{waited_ms / 1000:.3g} s for them, and was not sent. Try again, give requests a "
-            "lower output limit, or raise `max_wait_ms` in the policy."
+            f"{_seconds(round(waited_ms, -2))} for them, and was not sent. Try again, give "
+            "requests a lower output limit, or raise `max_wait_ms` in the policy."
         )
     elif outcome == "cut":
         message += f", so the reply was cut short at what was left. {_remedy(plan, obstacle)}"
@@ -127,7 +137,8 @@ def conclude(
     def report(obstacle: Obstacle, outcome: str, why: str | None = None) -> Refusal:
         refusal = describe(plan, obstacle, outcome, waited_ms)
         if why:
-            refusal.message = f"{_owner(plan, obstacle)} cannot enforce {refusal.limit}. {why}"
+            limit = written(obstacle.measure)
+            refusal.message = f"{_owner(plan, obstacle)} cannot enforce {limit}. {why}"
         if not answer.repeated:
             engine.telemetry.exhausted(
                 Exhaustion(outcome, refusal, plan.service, plan.model, tool, message.traceparent)
@@ -145,5 +156,5 @@ def conclude(
         decision.message = report(answer.obstacle, "unenforceable", why).message
     else:
         decision.decision = "busy" if answer.verdict == "busy" else "exhausted"
-        decision.refusal = report(answer.obstacle, decision.decision, None)
+        decision.refusal = report(answer.obstacle, decision.decision)
     return decision

@@ -13,10 +13,16 @@ from outlay_sidecar.policy.model import Policy
 from outlay_sidecar.service import refusals
 from outlay_sidecar.service.engine import Engine
 from outlay_sidecar.service.sizing import Sizing, with_more_input
-from outlay_sidecar.service.tickets import read_ticket, write_ticket
+from outlay_sidecar.service.tickets import read_ticket, require_same_call, write_ticket
 
 # The block that shows the model its tool budget: at most 600 bytes, and its framing.
 TOOL_NOTE_TOKENS = 620
+
+_BOUND_BY_INPUT = ("max_cost_nanos", "max_input_tokens")
+_HIDDEN_INPUT = (
+    " Some of the request's input is of unknown size (a URL, a file, a stored conversation or a "
+    "hosted tool's results), so it counts as the model's whole context window."
+)
 
 
 async def reserve(engine: Engine, message: Reserve) -> Decision:
@@ -54,8 +60,12 @@ async def reserve(engine: Engine, message: Reserve) -> Decision:
     decision = refusals.conclude(
         engine, message, plan, answer, gaps=sizing.gaps, waited_ms=message.waited_ms
     )
+    if demand.hidden_input and decision.refusal and decision.refusal.limit in _BOUND_BY_INPUT:
+        decision.refusal.message += _HIDDEN_INPUT
     if answer.verdict == "granted":
-        ticket = read_ticket(answer.ticket) if answer.ticket else ticket
+        if answer.repeated:
+            require_same_call(answer, ticket)
+            ticket = read_ticket(answer.ticket or "")
         engine.tickets.remember(message.id, ticket)
         decision.held_cost_nanos = ticket.bound.get("cost_nanos")
         decision.lease_ms = policy.lease_ms

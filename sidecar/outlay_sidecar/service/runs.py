@@ -18,7 +18,7 @@ from outlay_sidecar.views import Cap, RunView, ScopeView
 
 MAX_LINKED = 2_000  # runs and threads drawn in one tree
 MAX_SEARCHED = 10_000  # latest runs that a filter looks through
-_PAGE = 250
+_PAGE, _HASHES_AT_ONCE = 250, 50
 
 read_account = msgpack.Decoder(Account).decode
 read_about = json.Decoder(About).decode
@@ -72,20 +72,29 @@ def _view(about: About, account: Account) -> ScopeView:
 class ScopeHash:
     """One run's or thread's hash: its own account, its agents', and links to other hashes."""
 
-    def __init__(self, stored: dict[bytes, bytes]) -> None:
-        fields = {name.decode(): value for name, value in stored.items()}
+    def __init__(self) -> None:
         self.accounts: dict[str, tuple[About, Account]] = {}
         self.links: dict[str, str] = {}  # from a linked key to the field that it is under
-        for name, value in fields.items():
+        self._views: dict[str, ScopeView] = {}
+        self._stored: dict[str, bytes] = {}
+
+    def take(self, page: dict[bytes, bytes]) -> None:
+        """An account and its description may come in different pages."""
+        for stored_name, value in page.items():
+            name = stored_name.decode()
             if name.startswith(LINK_PREFIX):
                 self.links[name.removeprefix(LINK_PREFIX)] = value.decode()
-            elif about := fields.get(ABOUT_PREFIX + name):
-                self.accounts[name] = read_about(about), read_account(value)
+                continue
+            self._stored[name], field = value, name.removeprefix(ABOUT_PREFIX)
+            about, account = self._stored.get(ABOUT_PREFIX + field), self._stored.get(field)
+            if about and account:
+                self.accounts[field] = pair = read_about(about), read_account(account)
+                if pair[0].kind != "apart":
+                    self._views[field] = _view(*pair)
 
-    def views(self) -> dict[str, ScopeView]:
-        """By field, each already under its parent."""
-        scopes = {f: pair for f, pair in self.accounts.items() if pair[0].kind != "apart"}
-        views = {field: _view(*pair) for field, pair in scopes.items()}
+    def nested_views(self) -> dict[str, ScopeView]:
+        """By field, each under its parent."""
+        views = self._views
         for field, (about, account) in self.accounts.items():
             if parent := views.get(about.parent or ""):
                 if field in views:
@@ -93,6 +102,21 @@ class ScopeHash:
                 else:
                     parent.caps.extend(_caps(about, account))
         return views
+
+
+async def read_hashes(store: Store, keys: list[str]) -> list[ScopeHash]:
+    """Read a page at a time, so that decisions go on in between."""
+    hashes = []
+    for start in range(0, len(keys), _HASHES_AT_ONCE):
+        some = keys[start : start + _HASHES_AT_ONCE]
+        first_pages = await store.read_each("hscan", some, 0, None, _PAGE)
+        for key, (cursor, page) in zip(some, first_pages, strict=True):
+            hashes.append(scope := ScopeHash())
+            scope.take(page)
+            while cursor:
+                [(cursor, page)] = await store.read_each("hscan", [key], cursor, None, _PAGE)
+                scope.take(page)
+    return hashes
 
 
 async def find_scope(store: Store, scope_id: str) -> tuple[Shard, str]:
@@ -110,11 +134,10 @@ async def read_tree(store: Store, shard: Shard, key: str) -> RunView | None:
     seen = {key}
     level: list[tuple[str, ScopeView | None]] = [(key, None)]
     while level:
-        hashes = await store.read_each("hgetall", (key for key, _ in level))
+        hashes = await read_hashes(store, [key for key, _ in level])
         next_level: list[tuple[str, ScopeView | None]] = []
-        for (_, parent), stored in zip(level, hashes, strict=True):
-            scope = ScopeHash(stored)
-            views = scope.views()
+        for (_, parent), scope in zip(level, hashes, strict=True):
+            views = scope.nested_views()
             if OWN_FIELD not in views:
                 continue
             if parent:
@@ -128,7 +151,7 @@ async def read_tree(store: Store, shard: Shard, key: str) -> RunView | None:
                     seen.add(linked)
                     next_level.append((linked, views[field]))
         level = next_level
-    for view in every_view:
+    for view in (view for view in every_view if view.children):
         view.children.sort(key=lambda child: (child.started_at.removesuffix("Z"), child.id))
     return root
 

@@ -1,7 +1,6 @@
 """Opening and closing scopes, and what is spent outright in them: turns and tool calls."""
 
 from outlay_sidecar.ledger.keys import OWN_FIELD
-from outlay_sidecar.ledger.lane import Operation
 from outlay_sidecar.ledger.records import Ticket, by_limit, by_measure, series
 from outlay_sidecar.messages import (
     ChargeTool,
@@ -18,7 +17,7 @@ from outlay_sidecar.messages import (
 from outlay_sidecar.service import refusals
 from outlay_sidecar.service.engine import Engine
 from outlay_sidecar.service.runs import read_tree
-from outlay_sidecar.service.tickets import write_ticket
+from outlay_sidecar.service.tickets import require_same_call, write_ticket
 from outlay_sidecar.views import RunView
 
 MEASURE_OF_EFFECT = {"write": "writes", "destructive": "destructive"}
@@ -38,8 +37,9 @@ async def hello(engine: Engine, message: Hello) -> Welcome:
 
 async def open_scope(engine: Engine, message: Open) -> Decision:
     plan = engine.plan(message.context, message.model)
-    operation: Operation = {"op": "open", "plan": plan.sealed, "subject": plan.subject()}
-    operation["own"] = plan.index_of(len(plan.scopes))
+    if not (own := plan.innermost()):
+        return Decision(decision="granted")
+    operation = {"op": "open", "plan": plan.sealed, "subject": plan.subject(), "own": own}
     if gaps := by_measure(engine.catalog.gaps_for(message.model)) if message.model else {}:
         operation["unknown"] = dict.fromkeys(gaps, True)
     answer = await engine.apply(plan, operation)
@@ -50,7 +50,9 @@ async def open_scope(engine: Engine, message: Open) -> Decision:
 
 async def close_scope(engine: Engine, message: Close) -> RunView | Done:
     plan = engine.plan(message.context)
-    own = plan.targets[plan.index_of(len(plan.scopes)) - 1]
+    if not (number := plan.innermost()):
+        return Done()
+    own = plan.targets[number - 1]
     operation = {"op": "close", "key": own.key, "field": own.field, "outcome": message.status}
     if own.kind == "run":
         operation["run_id"] = plan.run_id
@@ -93,6 +95,7 @@ async def charge_tool(engine: Engine, message: ChargeTool) -> Decision:
         "already_sent": message.already_sent,
     }
     answer = await engine.apply(plan, operation, [key])
+    require_same_call(answer, ticket)
     if answer.verdict == "granted":
         engine.tickets.remember(message.id, ticket)
     return refusals.conclude(engine, message, plan, answer, tool=message.tool)

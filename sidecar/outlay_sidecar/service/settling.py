@@ -62,6 +62,8 @@ def _settlement(engine: Engine, message: Settle, ticket: Ticket) -> Operation:
 def _report(
     engine: Engine, call_id: str, ticket: Ticket, operation: Operation, answer: Answer
 ) -> None:
+    if answer.state == "unknown":
+        log.error("The hold of call %r was missing from the store; its spend is lost.", call_id)
     if answer.lost:
         log.error(
             "A counter was missing from the store; its earlier spend is lost: %s",

@@ -5,8 +5,8 @@ from collections.abc import AsyncIterator
 from outlay_sidecar.ledger.keys import Shard
 from outlay_sidecar.ledger.records import COUNTED, HOLDABLE, About, Account, by_measure
 from outlay_sidecar.ledger.store import Store
-from outlay_sidecar.ledger.windows import iso_time
-from outlay_sidecar.policy.model import Policy
+from outlay_sidecar.ledger.windows import iso_time, window_around, window_name
+from outlay_sidecar.policy.model import Budget, Policy
 from outlay_sidecar.service.planning import rule_of
 from outlay_sidecar.service.runs import filled, read_own_accounts, read_trails, with_grants
 from outlay_sidecar.views import Budgets, StandingView
@@ -29,27 +29,44 @@ async def current_counters(store: Store, shard: Shard) -> AsyncIterator[tuple[st
                 yield key, *pair
 
 
-async def read_standing(store: Store, policy: Policy, name: str | None = None) -> Budgets:
-    """With no policy budgets to go by, as with the embedded store, limits are those last used."""
+async def counters_in_force(
+    store: Store, policy: Policy
+) -> AsyncIterator[tuple[str, About, Account]]:
+    """Each with its audit trail's key, and described as the policy now has it.
+
+    With no policy budgets to go by, as with the embedded store, limits are those last used.
+    """
     in_force = {b.name: b for b in policy.budgets if b.scope == "standing"}
-    budgets = Budgets([])
     for shard in store.shards:
         async for key, about, account in current_counters(store, shard):
-            if name not in (None, about.name):
-                continue
-            if budget := in_force.get(about.name):
-                if budget.window != about.window or set(budget.by) != about.attributes.keys():
-                    continue
-                about.rules = [rule_of(budget)]
-            elif policy.budgets:
-                continue
-            if len(budgets.budgets) == MAX_COUNTERS:
-                budgets.truncated = True
-                break
-            view = _view(about, account)
-            if account.granted:
-                [view.audit] = await read_trails(store, [shard.trail(key)])
-            budgets.budgets.append(view)
+            budget = in_force.get(about.name)
+            if not policy.budgets or (budget and _adopt(budget, key, about, store.now_ms(shard))):
+                yield shard.trail(key), about, account
+
+
+def _adopt(budget: Budget, key: str, about: About, now_ms: int) -> bool:
+    """Brings `about` up to date. False if the budget no longer counts in this account."""
+    if budget.window != about.window or set(budget.by) != about.attributes.keys():
+        return False
+    about.rules = [rule_of(budget)]
+    if not budget.window:
+        return True
+    about.starts_ms, about.resets_ms = window_around(now_ms, budget.window, budget.timezone)
+    return key.endswith(window_name(about.starts_ms, budget.window, budget.timezone))
+
+
+async def read_standing(store: Store, policy: Policy, name: str | None = None) -> Budgets:
+    budgets = Budgets([])
+    async for trail, about, account in counters_in_force(store, policy):
+        if name not in (None, about.name):
+            continue
+        if len(budgets.budgets) == MAX_COUNTERS:
+            budgets.truncated = True
+            break
+        view = _view(about, account)
+        if account.granted:
+            [view.audit] = await read_trails(store, [trail])
+        budgets.budgets.append(view)
     budgets.budgets.sort(key=lambda view: (view.budget, sorted(view.by.items())))
     return budgets
 

@@ -8,6 +8,7 @@ from outlay_sidecar.ledger.keys import Shard, shard
 from outlay_sidecar.ledger.lane import Operation
 from outlay_sidecar.ledger.records import Answer, CallRecord, Ticket
 from outlay_sidecar.ledger.store import Store
+from outlay_sidecar.service.problems import Rejected
 
 MAX_REMEMBERED = 10_000
 
@@ -17,6 +18,18 @@ read_ticket = json.Decoder(Ticket).decode
 
 def write_ticket(ticket: Ticket) -> str:
     return _encode(ticket).decode()
+
+
+def require_same_call(answer: Answer, ticket: Ticket) -> None:
+    """A first answer is given again only to its own call. Any other would be sent with no hold."""
+    if answer.repeated and answer.verdict == "granted":
+        first = read_ticket(answer.ticket) if answer.ticket else None
+        if not (first and _call_of(first) == _call_of(ticket)):
+            raise Rejected("conflict", "That id belongs to another call. Use a random one.")
+
+
+def _call_of(ticket: Ticket) -> object:
+    return ticket.booking.trails, ticket.booking.subject
 
 
 class Tickets:

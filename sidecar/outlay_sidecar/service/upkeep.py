@@ -52,8 +52,9 @@ class Upkeep:
 
     async def sweep(self) -> None:
         for shard in self._engine.store.shards:
-            while await self._sweep_some(shard):
-                pass
+            with suppress(StoreUnavailable):  # one shard's trouble must not hold up the rest
+                while await self._sweep_some(shard):
+                    pass
 
     async def _sweep_some(self, shard: Shard) -> bool:
         """Returns whether there may be more."""

@@ -36,7 +36,7 @@ end
 -- Descriptions, indexes and expiry, which need not be brought up to date on every call.
 local function keep_up(account, target)
   local upkeep = cjson.decode(target.upkeep)
-  account.kept_up_ms = now
+  account.kept_up_ms, account.stamp = now, target.stamp
   call('HSET', target.key, 'about:' .. target.field, upkeep.about)
   if upkeep.run_id then
     account.service = upkeep.service
@@ -53,7 +53,8 @@ local function keep_up(account, target)
   elseif upkeep.standing then
     call('ZADD', STANDING, upkeep.resets_ms or '+inf', target.key)
     if upkeep.resets_ms then
-      call('PEXPIRE', target.key, upkeep.resets_ms - now + settings.retention_ms)
+      -- One window more, for a change of time zone or a clock that is set back.
+      call('PEXPIRE', target.key, 2 * upkeep.resets_ms - upkeep.starts_ms - now)
     end
   end
 end
@@ -87,7 +88,7 @@ local function enter(plan, force_upkeep)
     account.wraps = account.wraps or target.wraps
     account.active_ms = now
     write_field(target.key, target.field, account)
-    if resumed or force_upkeep or now - (account.kept_up_ms or -UPKEEP_EVERY_MS) >= UPKEEP_EVERY_MS then
+    if resumed or force_upkeep or account.stamp ~= target.stamp or now - account.kept_up_ms >= UPKEEP_EVERY_MS then
       keep_up(account, target)
     end
     if parent and (account.kept_up_ms == now or parent.kept_up_ms == now) then
@@ -98,18 +99,21 @@ local function enter(plan, force_upkeep)
   return accounts
 end
 
--- Loads the accounts that a call was charged to, as {key, field} pairs.
+-- Loads the accounts that a call was charged to, as {key, field, end of its window or 0}.
 -- Also says whether any has gone missing; that one starts again from what is known.
 local function revisit(places)
   local accounts, lost = {}, nil
   for index, place in ipairs(places) do
     local account = read_field(place[1], place[2])
-    if not account then
-      account, lost = new_account(), true
+    if account or place[3] == 0 or now < place[3] then
+      if not account then
+        account, lost = new_account(), true
+      end
+      account.active_ms = now
+      write_field(place[1], place[2], account)
     end
-    account.active_ms = now
-    write_field(place[1], place[2], account)
-    accounts[index] = account
+    -- A window that has passed and expired is not stored again.
+    accounts[index] = account or new_account()
   end
   return accounts, lost
 end

@@ -1,7 +1,7 @@
 -- grant: raises the caps on some accounts, once per `call` key.
 --
--- places   the accounts, as {key, field} pairs
--- trails   where to record it
+-- places   the accounts, all of one key: see `revisit`
+-- trail    where to record it
 -- amounts  by measure
 -- subject  who and why
 
@@ -12,7 +12,14 @@ function operations.grant(op)
   for _, account in ipairs((revisit(op.places))) do
     raise_caps(account, op.amounts)
   end
-  audit(op.trails, {event = 'grant', subject = op.subject, amounts = op.amounts})
+  audit({op.trail}, {event = 'grant', subject = op.subject, amounts = op.amounts})
+  -- Who and why are kept for as long as the top-up is.
+  local left_ms = call('PTTL', op.places[1][1])
+  if left_ms > 0 then
+    call('PEXPIRE', op.trail, left_ms)
+  else
+    call('PERSIST', op.trail)
+  end
   write_record(op.call, {state = 'granted'}, DAY_MS)
   return {}
 end

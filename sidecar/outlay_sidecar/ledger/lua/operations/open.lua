@@ -18,19 +18,20 @@ function operations.open(op)
       return refuse(op, accounts, 'unenforceable', found.unenforceable)
     end
   end
+  local shadows
   if target.kind == 'run' and not scope.opened then
-    local refusal = spend_one(op, accounts, 'turns')
+    local refusal, found = spend_one(op, accounts, 'turns')
     if refusal then
       scope.ended_ms = now
       return refusal
     end
-    scope.opened = true
+    scope.opened, shadows = true, found.shadows
   end
   if target.kind == 'run' then
     scope.closed_as = nil
     call('ZADD', OPEN_RUNS, idle_deadline(scope), op.plan.run_id)
   end
-  return {verdict = 'granted', limits = scope.limits}
+  return {verdict = 'granted', limits = scope.limits, shadows = shadows}
 end
 
 -- greet: notes that a guarded process has joined the run at `key`, if there is such a run.
