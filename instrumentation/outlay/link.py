@@ -43,8 +43,8 @@ class _Letter:
 
     def deliver(self) -> None:
         assert self.reply is not None
-        if self.future and not self.future.done():
-            self.future.set_result(None)
+        if future := self.future:
+            future.set_result(None)
         elif not self.awaited and "error" in self.reply:
             log.error("The Outlay sidecar turned a message down: %s", self.reply["message"])
         if self.then:
@@ -130,7 +130,7 @@ class Link:
             return letter.reply or await self._leave_to_keeper(mode, letter, patience_s)
         except BaseException:
             with self._lock, suppress(ValueError):
-                letter.withdrawn = True
+                letter.withdrawn, letter.future = True, None  # its event loop may be closed soon
                 self._queue.remove(letter)
             if undo and letter.sent:
                 self.tell(undo())
@@ -142,7 +142,7 @@ class Link:
         `flush` waits only for what `is_owed`. This never waits for the lock, since a finalizer may
         have interrupted the thread that holds it.
         """
-        if self._closed or len(self._queue) >= MAX_UNDELIVERED:
+        if self._closed or len(self._queue) + len(self._parked) >= MAX_UNDELIVERED:
             return  # a hold that is never settled expires, and is charged in full
         self._queue.append(_Letter(payload, then, awaited=False, is_owed=is_owed))
         if self._lock.acquire(blocking=False):
@@ -188,8 +188,6 @@ class Link:
             self._doorbell.put(None)
             await mode.wait(future, min(patience_s, self._settings.timeout_s))
             self._is_near = monotonic() - started < _GLANCE_MS / 1000
-        if future.done():
-            future.result()
         if letter.reply is None:
             raise self._health.error()
         return letter.reply
@@ -250,6 +248,9 @@ class Link:
                 self._parked.append(letter)
                 self._health.went_down(reply["message"])
                 continue
+            if self._parked and reply.get("state") == "unknown":
+                self._parked.append(letter)  # it may have overtaken its own reservation
+                continue
             letter.reply = reply
             if letter.future or letter.then or error:
                 answered.append(letter)
@@ -298,14 +299,15 @@ class Link:
             self._connection = Connection(self._settings)
             # A sidecar that drops each connection at once must not be hammered.
             self._health.retry_at = monotonic() + 0.01
-        except OSError as error:
-            self._health.went_down(error.strerror or str(error) or "it is silent")
+        except (OSError, ValueError) as error:
+            self._health.went_down(getattr(error, "strerror", "") or str(error) or "it is silent")
         except ConfigError as error:
             self._health.retry_at = monotonic() + 0.5
             with self._lock:
-                for letter in list(self._queue):
-                    if letter.future and not letter.future.done():
-                        letter.future.set_exception(ConfigError(str(error)))
+                for letter in [letter for letter in list(self._queue) if letter.awaited]:
+                    self._queue.remove(letter)
+                    letter.reply = {"error": "unauthorized", "message": str(error)}
+                    letter.deliver()
 
     def _read_all(self) -> None:
         """Read once, and come straight back for more only if a caller is waiting."""

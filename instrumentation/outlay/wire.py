@@ -36,10 +36,10 @@ class Lines:
         sock.sendall(self.pack(json.dumps({"token": settings.token or ""}).encode()))
         with sock.makefile("rb") as incoming:
             line = incoming.readline(READ_BYTES)
-        if not line.startswith(b"{"):
+        if line.startswith(b'{"error":'):
+            raise turned_away(settings, json.loads(line)["message"])
+        if line != b"{}\n":
             raise NotSpoken
-        if problem := json.loads(line):
-            raise turned_away(settings, problem["message"])
 
     def pack(self, payload: bytes) -> bytes:
         return payload + b"\n"

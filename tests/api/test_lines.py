@@ -1,3 +1,4 @@
+import asyncio
 import json
 import socket
 
@@ -7,6 +8,7 @@ from outlay import holds
 from outlay.waiting import BLOCKING, run_blocking
 from outlay_sidecar.api import lines
 from outlay_sidecar.api.stream import MAX_FRAME_BYTES
+from outlay_sidecar.messages import Done, Hello
 from outlay_sidecar.service import dispatch
 from tests.rig.agents import HOUSE_MODEL
 
@@ -50,6 +52,18 @@ def test_a_bad_frame_gets_its_cause_and_ends_the_connection(sidecar, frame, erro
 def test_a_message_that_cannot_be_answered_ends_the_connection(sidecar, monkeypatch):
     monkeypatch.setattr(dispatch, "HANDLERS", {})
     assert converse(sidecar(), b"{}\n" + HELLO) == [{}]
+
+
+def test_a_sidecar_that_is_stopped_answers_what_it_has_begun(sidecar, monkeypatch):
+    running = sidecar()
+
+    async def stop_and_answer(*_):
+        running.begin_to_stop()
+        await asyncio.sleep(0.3)
+        return Done()
+
+    monkeypatch.setitem(dispatch.HANDLERS, Hello, dispatch.Handler(stop_and_answer, Done))
+    assert converse(running, b"{}\n" + HELLO) == [{}, [{}]]
 
 
 def test_the_guard_gets_through_where_only_http_is_spoken(guarded, monkeypatch):

@@ -9,6 +9,9 @@ import outlay
 from outlay import holds, scopes, session
 from outlay.settings import Settings
 from outlay.waiting import ASYNC
+from outlay_sidecar.ledger.lane import StoreUnavailable
+from outlay_sidecar.messages import Reserve
+from outlay_sidecar.service.dispatch import HANDLERS
 from tests.rig.agents import CENT, HOUSE_MODEL
 from tests.rig.programs import eventually
 from tests.rig.relay import Relay
@@ -126,6 +129,25 @@ def test_failing_open_is_a_choice_and_its_calls_are_counted_later(relayed, reser
     eventually(lambda: balance(relayed) == (151, 0))
     with pytest.raises(outlay.BudgetExhausted):
         reserve(1)
+
+
+def test_a_settlement_that_overtakes_its_own_late_reservation_is_sent_again(
+    guarded, reserve, monkeypatch
+):
+    guard = guarded(HOUSE_MODEL, max_cost=1)
+    monkeypatch.setenv("OUTLAY_TIMEOUT", "1")
+    monkeypatch.setenv("OUTLAY_FAIL_OPEN", "true")
+    reserve(1).settle(used(1))
+    balance(guard)
+
+    async def fail(*_):
+        raise StoreUnavailable("away")
+
+    with monkeypatch.context() as outage:
+        outage.setitem(HANDLERS, Reserve, HANDLERS[Reserve]._replace(handle=fail))
+        reserve(60).settle(used(5))
+        session.current().flush()
+    eventually(lambda: balance(guard) == (6, 0), seconds=10)
 
 
 def test_a_wrong_token_never_fails_open(guarded, sidecar, reserve, monkeypatch):

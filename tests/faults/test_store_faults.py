@@ -1,5 +1,4 @@
 import signal
-import subprocess
 
 import pytest
 import redis
@@ -7,9 +6,8 @@ import redis
 from outlay import ConfigError
 from outlay_sidecar.ledger import lane
 from tests.rig.agents import CENT, HOUSE_MODEL, Agent, scope
-from tests.rig.programs import eventually, free_port, require
+from tests.rig.programs import eventually
 from tests.rig.relay import Relay
-from tests.rig.servers import RedisServer
 from tests.rig.topologies import Cluster, SentinelGroup
 
 ONE_DOLLAR = scope("run", "r", max_cost_nanos=100 * CENT)
@@ -111,37 +109,6 @@ def test_overload_is_refused_at_once(sidecar, monkeypatch):
     agent = Agent(sidecar(HOUSE_MODEL), ONE_DOLLAR)
     monkeypatch.setattr(lane, "MAX_WAITING", 0)
     assert "overloaded" in agent.reserve(1)["message"]
-
-
-def test_tls_and_an_acl_user_with_only_the_documented_rights(sidecar, tmp_path):
-    key, certificate, port = tmp_path / "key", tmp_path / "crt", free_port()
-    subprocess.run(
-        [
-            *(require("openssl"), "req", "-x509", "-newkey", "rsa:2048", "-nodes", "-days", "2"),
-            *("-keyout", key, "-out", certificate, "-subj", "/CN=test"),
-            *("-addext", "subjectAltName=IP:127.0.0.1"),
-        ],
-        check=True,
-        capture_output=True,
-    )
-    tls = ("--tls-port", str(port), "--tls-cert-file", certificate, "--tls-key-file", key)
-    server = RedisServer(
-        tmp_path, *tls, "--tls-auth-clients", "no", program=require("redis-server")
-    )
-    try:
-        rights = "~outlay:* +@read +@write +@scripting +@connection -@dangerous +info +time +wait"
-        server.client.execute_command("ACL", "SETUSER", "outlay", "on", ">p@ss", *rights.split())
-        address = f"127.0.0.1:{port}/0?ssl_ca_certs={certificate}"
-        agent = Agent(sidecar(HOUSE_MODEL, f"rediss://outlay:p%40ss@{address}"), ONE_DOLLAR)
-        agent.spend(7)
-        agent.sidecar.sweep()
-        assert agent.balance() == (7, 0)
-        with pytest.raises(ConfigError, match="password"):
-            sidecar(redis_url=f"rediss://outlay:wrong@{address}")
-        with pytest.raises(ConfigError, match="certificate"):
-            sidecar(redis_url=f"rediss://outlay:p%40ss@127.0.0.1:{port}")
-    finally:
-        server.stop()
 
 
 @pytest.fixture

@@ -51,7 +51,12 @@ class Doorway(asyncio.Protocol):
         self._stream = None
 
     def shutdown(self) -> None:
-        self._transport.close()
+        """Answers first: an agent that never hears of its hold would be charged for it."""
+        if self._stream and (answering := self._stream.answering):
+            answering.add_done_callback(lambda _: self._transport.close())
+            self._transport.pause_reading()
+        else:
+            self._transport.close()
 
     def pause_writing(self) -> None:
         self._writable = asyncio.get_running_loop().create_future()
