@@ -37,7 +37,7 @@ def reserving(*scopes, **changes):
         (reserving(scope("run", "r"), scope("run", "r")), "inside itself"),
         (b"{not json", "malformed"),
         (b'{"id": "\xff"}', "UTF-8"),
-        (b'{"context": ' + b"[" * 100_000, "recursion"),
+        (b'{"context": ' + b"[" * 1_000_000, "while deserializing"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
