@@ -1,5 +1,6 @@
 import importlib
 import sys
+from importlib.machinery import PathFinder
 
 import pytest
 import wrapt
@@ -34,7 +35,7 @@ def test_a_hook_runs_once_its_module_has_loaded_and_leaves_no_trace(watcher):
     assert seen == []
     module = importlib.import_module("some_sdk")
     assert seen == [7]
-    assert type(module.__loader__) is importlib.machinery.SourceFileLoader
+    assert type(module.__loader__) is type(PathFinder.find_spec("some_sdk").loader)
     assert module.__spec__.loader is module.__loader__
 
 

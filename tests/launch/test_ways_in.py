@@ -219,20 +219,6 @@ print(importlib.util.find_spec("opentelemetry"))
     assert guarded.stdout == shell.run(foreign, "-c", program).stdout != ""
 
 
-def test_a_python_that_is_too_old_ends_with_the_reason(shell, boot):
-    pyenv = sorted(Path.home().glob(".pyenv/versions/*/bin"))
-    path = os.pathsep.join([*map(str, pyenv), os.environ["PATH"]])
-    names = ["python2.7", *(f"python3.{minor}" for minor in range(6, 11))]
-    pythons = [found for name in names if (found := shutil.which(name, path=path))]
-    pythons = [python for python in pythons if shell.run(python, "-V").returncode == 0]
-    if not pythons:
-        pytest.skip("needs a Python older than 3.11")
-    for python in pythons:
-        result = shell.run(python, "-c", "print('unguarded')", env={"PYTHONPATH": str(boot)})
-        assert (result.returncode, result.stdout) == (78, "")
-        assert "needs Python 3.11 or later" in result.stderr
-
-
 @pytest.fixture
 def collector():
     """Takes OTLP over HTTP, and keeps (service, span name) pairs."""

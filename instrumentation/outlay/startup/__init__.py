@@ -5,12 +5,7 @@ import sys
 from outlay.startup import uncaught
 from outlay.startup.imports import ImportWatcher, load
 
-_HOOK_TABLES = (
-    "outlay.sdks:HOOKS",
-    "outlay.frameworks:HOOKS",
-    "outlay.propagation:HOOKS",
-    "outlay.tools:HOOKS",
-)
+_HOOK_TABLES = ("outlay.sdks:HOOKS", "outlay.frameworks:HOOKS", "outlay.propagation:HOOKS")
 
 watcher = ImportWatcher()
 
