@@ -204,11 +204,28 @@ def test_the_agent_gets_no_secret_that_could_raise_its_cap(shell, sidecar, redis
     assert "It has spent $0.00" in result.stderr
 
 
-def test_an_agent_cannot_top_itself_up_through_its_embedded_sidecar(shell):
-    grant = [OUTLAY, "grant", "r", "--max-cost", "9", "--why", "more"]
+@pytest.mark.parametrize("way", [[], ["env", "-u", "OUTLAY_URL"]], ids=str)
+def test_an_agent_cannot_top_itself_up_through_an_embedded_sidecar(shell, way):
+    grant = [*way, OUTLAY, "grant", "r", "--max-cost", "9", "--why", "more"]
     result = shell.run(OUTLAY, "run", "--run-id", "r", "--max-cost", "1", *grant)
     assert result.returncode == 1
     assert show(shell, "r")["caps"][0]["limits"] == {"max_cost_nanos": 10**9}
+
+
+def test_an_agent_cannot_raise_its_cap_by_editing_the_policy(shell, provider):
+    shell.write("policy.yaml", "budgets: [{name: cap, scope: run, max_model_requests: 1}]")
+    shell.write("agent.py", RUNAWAY)
+    # Long enough for a sidecar that watched the file to take the change up.
+    script = f"echo 'budgets: []' > policy.yaml; sleep 3; {sys.executable} agent.py"
+    shell.run(OUTLAY, "run", "--policy", "policy.yaml", "sh", "-c", script, env=provider.env)
+    assert provider.calls == 1
+
+
+def test_the_agent_is_told_nothing_of_the_embedded_store(shell):
+    given = json.loads(shell.run(OUTLAY, "run", sys.executable, "-c", VARIABLES).stdout)
+    added = {name for name in given.keys() - shell.env.keys() if name.startswith("OUTLAY_")}
+    assert not any("TOKEN" in name or "REDIS" in name for name in added)
+    assert not any("valkey" in given[name] for name in added)
 
 
 def test_a_configured_redis_takes_the_embedded_store_s_place(shell, sidecar, redis_url):
@@ -286,6 +303,9 @@ raise SystemExit(interrupts)
         (["--max-turns", "9" * 20], 2, "--max-turns"),
         (["--max-cots", "1"], 2, "--max-cost"),
         (["--unbounded-hold", "lots"], 2, "--unbounded-hold: 'lots'"),
+        (["--unbounded-hold", "0"], 2, "past every cap"),
+        (["python agent.py"], 127, "separate words"),
+        (["KEY=value"], 127, "Set variables before"),
         (["--run-id", ""], 2, "--run-id"),
         (["--policy", "missing.yaml"], 2, "missing.yaml"),
         (["--policy", "typo.yaml"], 2, "max_cots"),

@@ -51,16 +51,19 @@ def execute(arguments: list[str]) -> None:
     known = COMMANDS | HIDDEN_COMMANDS
     names = arguments[:1] if arguments and arguments[0] in known else COMMANDS
     app = typer.Typer(add_completion=False, no_args_is_help=True, rich_markup_mode=None)
-    app.callback()(_outlay)
+    app.callback(context_settings={"help_option_names": ["-h", "--help"]})(_outlay)
     for name in names:
         # Whatever follows the program that `run` starts belongs to that program.
         settings = {"allow_interspersed_args": name != "run"}
         app.command(name, context_settings=settings)(load(known[name]))
     try:
         typer.main.get_command(app).main(arguments, prog_name="outlay")
-    except (OutlayError, OSError) as error:
+    except OutlayError as error:
         say(*str(error).splitlines())
         sys.exit(2 if isinstance(error, ConfigError) else 1)
+    except OSError as error:
+        say(f"cannot use {error.filename}: {error.strerror}" if error.filename else str(error))
+        sys.exit(1)
 
 
 def _print_version(asked: bool) -> None:

@@ -8,7 +8,7 @@ import typer
 
 from outlay.errors import ConfigError
 from outlay_sidecar.cli import amounts
-from outlay_sidecar.cli.client import call, connect
+from outlay_sidecar.cli.client import call, connect, connect_to_raise_caps
 from outlay_sidecar.cli.options import JsonFlag, PolicyFlag, WhoFlag, login_name, with_limit_flags
 from outlay_sidecar.cli.output import print_json, print_line, print_table, say
 
@@ -32,7 +32,8 @@ def budgets(
             print_line()
             print_table(("granted", "budget", "by", "added", "who", "why"), grants)
     else:
-        print_line("No standing budget has been used in its current window.")
+        named = f" named {name!r}" if name else ""
+        print_line(f"No standing budget{named} has been used in its current window.")
     if found["truncated"]:
         say(f"only {len(counters):,} counters are listed. Name a budget to see fewer.")
 
@@ -69,7 +70,7 @@ def grant(
         raise ConfigError("--why must give a reason")
     counter = _parse_by(by or [])
     request = {"id": uuid.uuid4().hex, "add": limits, "who": who or login_name(), "why": why}
-    with connect(policy) as client:
+    with connect_to_raise_caps(policy) as client:
         call(client, "/v1/grants", request | {"run_id": run_id, "budget": budget, "by": counter})
     target = f"{run_id or budget} {amounts.attributes(counter)}".strip()
     print_line(f"Added to {target}: {amounts.limits(limits)}")

@@ -24,7 +24,7 @@ def check(
     ] = None,
     as_json: JsonFlag = False,
 ) -> None:
-    """Check a policy, and that its limits can be enforced for a model."""
+    """Check a policy, and that it can be enforced."""
     from outlay_sidecar.policy import load_policy
 
     models = models or []

@@ -1,7 +1,7 @@
 """How commands reach a sidecar: the one at OUTLAY_URL, or else one of their own."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple, NoReturn
 from urllib.parse import quote
@@ -38,9 +38,11 @@ def find_sidecar(policy: Path | None, for_agents: bool = False) -> Iterator[Side
         return
 
     from outlay_sidecar.embedded.sidecar import embedded_sidecar
-    from outlay_sidecar.policy import PolicySource
+    from outlay_sidecar.policy import PolicySource, load_policy
 
-    source = PolicySource(policy_path(policy))
+    # Read once: an agent that edits files could otherwise raise its own caps.
+    path = policy_path(policy)
+    source = PolicySource.of(load_policy(path)) if path else PolicySource(None)
     with embedded_sidecar(source, variable("OUTLAY_REDIS_URL"), for_agents) as embedded:
         yield Sidecar(embedded.url, None, embedded.admin_token, embedded.warm)
 
@@ -53,6 +55,13 @@ def connect(policy: Path | None = None) -> Iterator[httpx2.Client]:
         open_client(sidecar.url, sidecar.admin_token or sidecar.token, _READING_SECONDS) as client,
     ):
         yield client
+
+
+def connect_to_raise_caps(policy: Path | None = None) -> AbstractContextManager[httpx2.Client]:
+    """An embedded sidecar takes its starter for the owner, so an agent must not start one."""
+    if variable("OUTLAY_SCOPE") and not variable("OUTLAY_URL"):
+        raise OutlayError("a budget cannot be raised from inside a run: ask its owner")
+    return connect(policy)
 
 
 def open_client(url: str, token: str | None, timeout_s: float) -> httpx2.Client:
@@ -88,7 +97,10 @@ def call(client: httpx2.Client, path: str, body: Any = None, **query: Any) -> An
     except httpx2.LocalProtocolError:  # its own message would quote the token
         raise ConfigError("OUTLAY_ADMIN_TOKEN holds a control character") from None
     except httpx2.HTTPError as error:
-        raise SidecarUnavailable(f"the sidecar at OUTLAY_URL does not answer: {error}") from None
+        raise SidecarUnavailable(
+            f"the sidecar at OUTLAY_URL does not answer: {error}\n"
+            "Start it with `outlay serve`, or correct OUTLAY_URL."
+        ) from None
     except (ValueError, KeyError, TypeError):
         raise SidecarUnavailable(
             f"OUTLAY_URL does not lead to an Outlay sidecar (HTTP {response.status_code})"
@@ -98,4 +110,6 @@ def call(client: httpx2.Client, path: str, body: Any = None, **query: Any) -> An
 
 def segment(text: str) -> str:
     """`text` as one step of a URL's path, even if it is `..` or holds a slash."""
+    if not text:  # as from "$UNSET"
+        raise ConfigError("the id is empty")
     return quote(text, safe="").replace(".", "%2E")

@@ -9,9 +9,9 @@ from outlay_sidecar.cli.output import print_line
 
 
 def payload(folder: Annotated[Path, typer.Argument(metavar="DIR", file_okay=False)]) -> None:
-    """Copy the guard into DIR, for a Python that has no Outlay installed.
+    """Copy the guard into DIR, as plain files.
 
-    Prints the folder to put first on that program's PYTHONPATH.
+    Prints the folder to put first on PYTHONPATH, for a Python that has no Outlay installed.
     """
     from outlay_sidecar.launch.payload import write_payload
 

@@ -41,14 +41,17 @@ def run(
         typer.Option(metavar="USD", help="What to hold for a call that has no worst case."),
     ] = None,
 ) -> None:
-    """Run a command under a budget, with all the processes that it starts."""
+    """Run a command under a budget.
+
+    The processes that it starts share the budget. Flags after COMMAND go to that program.
+    """
     from outlay_sidecar.launch.payload import boot_folder
 
     logging.basicConfig(format="outlay: %(message)s")
     enclosing = settings.inherited_path()
     own = ScopeSpec(kind="run", id=_choose_id(run_id, enclosing), process=True, limits=limits)
     if unbounded_hold is not None:
-        own["unbounded_hold_nanos"] = parse_usd("--unbounded-hold", unbounded_hold)
+        own["unbounded_hold_nanos"] = _parse_hold(unbounded_hold)
     scopes = [*enclosing, own]
     resource = {"service.name": service_name(command)} | settings.resource()
     _require_program(command[0])
@@ -81,10 +84,23 @@ def _choose_id(flag: str | None, enclosing: tuple[ScopeSpec, ...]) -> str:
     return flag
 
 
+def _parse_hold(text: str) -> int:
+    if not (nanos := parse_usd("--unbounded-hold", text)):
+        raise ConfigError("--unbounded-hold: a hold of 0 would let such calls past every cap")
+    return nanos
+
+
 def _require_program(program: str) -> None:
     if shutil.which(program):
         return
     exists = shutil.which(program, os.F_OK) or shutil.which(f"./{program}", os.F_OK)
-    hint = f". Try: python {program}" if exists and program.endswith(".py") else ""
-    say(f"cannot run {program}: {'not an executable' if exists else 'command not found'}{hint}")
+    cause = f"cannot run {program}: {'not an executable' if exists else 'command not found'}"
+    if exists and program.endswith(".py"):
+        say(cause, f"Try: python {program}")
+    elif "=" in program:
+        say(cause, "Set variables before `outlay run`.")
+    elif " " in program:
+        say(cause, "Give the program and its arguments as separate words, not in one string.")
+    else:
+        say(cause)
     raise typer.Exit(_CANNOT_EXECUTE if exists else _NOT_FOUND)

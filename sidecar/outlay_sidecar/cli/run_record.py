@@ -31,7 +31,7 @@ class RunRecord:
         except SidecarUnavailable as error:
             if not fail_open:
                 raise
-            say(str(error), "Starting all the same, since OUTLAY_FAIL_OPEN is set.")
+            say(*str(error).splitlines(), "Starting all the same, since OUTLAY_FAIL_OPEN is set.")
             return limits
         if decision["decision"] != "granted":
             raise OutlayError(decision.get("refusal", decision)["message"])
@@ -46,7 +46,7 @@ class RunRecord:
         try:
             run = self._ask("close", context=self._context, status="ok" if succeeded else "failed")
         except OutlayError as error:
-            say(f"no spend summary: {error}")
+            say(*f"no spend summary: {error}".splitlines())
             return
         if run:
             summary.report_spend(run)

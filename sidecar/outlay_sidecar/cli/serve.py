@@ -1,5 +1,6 @@
 """`outlay serve`: the sidecar."""
 
+import errno
 import gc
 import ipaddress
 import logging
@@ -82,7 +83,9 @@ def _listen(host: str, port: int, loopback_only: bool) -> socket.socket:
         dual_stack = address[0] == "::"
         return socket.create_server(address, family=family, backlog=2048, dualstack_ipv6=dual_stack)
     except (OSError, UnicodeError) as error:
-        raise ConfigError(f"cannot listen on {host} port {port}: {error}") from None
+        in_use = isinstance(error, OSError) and error.errno == errno.EADDRINUSE
+        cause = "it is in use. Stop what has it, or choose another with --port" if in_use else error
+        raise ConfigError(f"cannot listen on {host} port {port}: {cause}") from None
 
 
 async def _serve_until_signalled(options: "Options", listener: socket.socket) -> None:

@@ -30,7 +30,10 @@ def report_no_budget(policy_has_budgets: bool, service: str) -> None:
     if policy_has_budgets:
         say(f"the policy enforces no budget on this run as a whole (service.name is {service}).")
     else:
-        say("no budget is set, so this run is only recorded. Set one with --max-cost or --policy.")
+        say(
+            "no budget is set, so this run is only recorded.",
+            "To set one, put --max-cost or --policy before the command.",
+        )
 
 
 def report_spend(run: dict[str, Any]) -> None:

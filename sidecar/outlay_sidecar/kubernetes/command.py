@@ -25,7 +25,7 @@ def webhook(
     ] = None,
     port: int = 9443,
 ) -> None:
-    """Serve the Kubernetes webhook that puts annotated pods under budget. The chart runs this."""
+    """Serve the Kubernetes admission webhook. The chart runs this."""
     import uvloop
 
     from outlay_sidecar.kubernetes.certificate import Certificate
