@@ -75,6 +75,9 @@ def test_the_schema_knows_the_policys_keys():
     [
         ({"polcy": {}}, "polcy"),
         ({"policy": {"budgets": [run_budget(1) | {"max_cots": 1}]}}, "max_cots"),
+        ({"policy": {"budgets": [run_budget(1) | {"match": {"version": 1.10}}]}}, "/match/version"),
+        ({"policy": {"budgets": [run_budget(1) | {"match": {"land": ["se", False]}}]}}, "/land/1"),
+        ({"policy": "policy.yaml"}, "/policy"),
         ({"injection": {"mode": "off"}}, "/injection/mode"),
         ({"redis": {"password": "a@b"}}, "/redis/password"),
         ({"externalRedis": {"url": "redis.example.com"}}, "/externalRedis/url"),
