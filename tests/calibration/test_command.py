@@ -7,11 +7,12 @@ from datetime import UTC, datetime
 
 import pytest
 
-from outlay_sidecar.calibration.draft import MAX_BUDGETS, draft_policy
+from outlay_sidecar.calibration.draft import draft_policy
 from outlay_sidecar.calibration.records import PastRun
 from outlay_sidecar.calibration.runs import by_service
 from outlay_sidecar.calibration.study import study_of
 from outlay_sidecar.policy import parse_policy
+from outlay_sidecar.policy.schema import MAX_BUDGETS
 from tests.calibration.agents import Tool
 
 SPELLABLE = [

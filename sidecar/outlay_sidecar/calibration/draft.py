@@ -15,8 +15,8 @@ from outlay_sidecar.cli.output import plain
 from outlay_sidecar.money import format_usd
 from outlay_sidecar.policy import parse_policy
 from outlay_sidecar.policy.document import MAX_POLICY_BYTES
+from outlay_sidecar.policy.schema import MAX_BUDGETS
 
-MAX_BUDGETS = 1000  # in one policy
 _HEADER = """\
 # Recommended from the runs of {period}.
 # Keep the `models` and `tools` that those runs were recorded with.

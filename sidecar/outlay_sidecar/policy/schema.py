@@ -9,6 +9,7 @@ from outlay.protocol import LARGEST_AMOUNT, MAX_ID_LENGTH, Effect
 from outlay_sidecar.policy.model import BudgetScope, Window
 
 DAY_MS = 86_400_000
+MAX_BUDGETS = 1000
 
 
 class Nanos(int):
@@ -118,7 +119,7 @@ class Settings(Struct):
 
 
 class PolicyFile(Settings):
-    budgets: Annotated[list[BudgetEntry], Meta(max_length=1000)] = []
+    budgets: Annotated[list[BudgetEntry], Meta(max_length=MAX_BUDGETS)] = []
     models: dict[Text, ModelEntry] = {}
     tools: dict[Effect, list[Text]] = {}
     approvals: ApprovalsEntry | bool = False

@@ -4,12 +4,11 @@ import heapq
 from collections import Counter, defaultdict
 from typing import NamedTuple
 
-from outlay_sidecar.ledger.records import About, Account, Rule, by_measure
+from outlay_sidecar.ledger.records import About, Account, by_measure
 from outlay_sidecar.ledger.store import Store
 from outlay_sidecar.policy.model import Policy
-from outlay_sidecar.service.planning import rule_of
 from outlay_sidecar.service.runs import with_grants
-from outlay_sidecar.service.standing import current_counters
+from outlay_sidecar.service.standing import counters_in_force
 from outlay_sidecar.telemetry import instruments as i
 from outlay_sidecar.telemetry.instruments import Point, Readings, in_metric_units, limit_label
 
@@ -33,18 +32,9 @@ class _Use(NamedTuple):
 
 
 async def read_standing_metrics(store: Store, policy: Policy) -> Readings:
-    rules: dict[tuple[str, str | None, frozenset[str]], Rule] = {
-        (budget.name, budget.window, frozenset(budget.by)): rule_of(budget)
-        for budget in policy.budgets
-        if budget.scope == "standing"
-    }
     standing = _Standing()
-    for shard in store.shards:
-        async for _, about, account in current_counters(store, shard):
-            # With no policy to go by, as with the embedded store, limits are those last used.
-            known_as = about.name, about.window, frozenset(about.attributes)
-            if rule := rules.get(known_as) if policy.budgets else about.rules[0]:
-                standing.add(about, account, rule)
+    async for _, about, account in counters_in_force(store, policy):
+        standing.add(about, account)
     return standing.readings()
 
 
@@ -54,7 +44,8 @@ class _Standing:
         self._states = defaultdict[_Limit, Counter[str]](Counter)
         self._windows: dict[str, tuple[int, int]] = {}
 
-    def add(self, about: About, account: Account, rule: Rule) -> None:
+    def add(self, about: About, account: Account) -> None:
+        [rule] = about.rules
         if about.starts_ms and about.resets_ms:
             self._windows[about.name] = about.starts_ms, about.resets_ms
         counter = ",".join(f"{name}={value}" for name, value in sorted(about.attributes.items()))
