@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import os
 
-from outlay.propagation.wrapping import wrap
+from outlay.propagation.wrapping import as_async, wrap
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 def install_for_httpcore(httpcore: Any) -> None:
     """Beneath httpx and httpx2."""
     wrap(httpcore.ConnectionPool, "handle_request", _handle_request)
-    wrap(httpcore.AsyncConnectionPool, "handle_async_request", _handle_async_request)
+    wrap(httpcore.AsyncConnectionPool, "handle_async_request", _handle_async_request, as_async)
 
 
 def install_for_http_client(client: Any) -> None:
@@ -27,7 +27,7 @@ def install_for_http_client(client: Any) -> None:
 
 
 def install_for_aiohttp(aiohttp: Any) -> None:
-    wrap(aiohttp.ClientRequest, "send", _send)
+    wrap(aiohttp.ClientRequest, "send", _send, as_async)
 
 
 def _handle_request(handle: Any, pool: Any, /, request: Any) -> Any:

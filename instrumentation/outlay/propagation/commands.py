@@ -6,7 +6,7 @@ import os
 import sys
 
 from outlay.propagation import lineage
-from outlay.propagation.wrapping import may_be_in_scope, wrap
+from outlay.propagation.wrapping import as_async, may_be_in_scope, wrap
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -39,8 +39,8 @@ def install_for_system(_: object) -> None:
 
 def install_for_uvloop(uvloop: Any) -> None:
     """asyncio's own loop goes through Popen."""
-    wrap(uvloop.Loop, "subprocess_exec", _start)
-    wrap(uvloop.Loop, "subprocess_shell", _start)
+    wrap(uvloop.Loop, "subprocess_exec", _start, as_async)
+    wrap(uvloop.Loop, "subprocess_shell", _start, as_async)
 
 
 def _start(start: Any, owner: Any, /, *args: Any, **kwargs: Any) -> Any:

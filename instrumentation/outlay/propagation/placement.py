@@ -11,7 +11,7 @@ from inspect import CO_ASYNC_GENERATOR, CO_GENERATOR
 from types import FrameType
 from typing import TYPE_CHECKING, Any
 
-from outlay.propagation.wrapping import wrap
+from outlay.propagation.wrapping import as_async, wrap
 
 if TYPE_CHECKING:
     from outlay.scopes import Scope
@@ -43,6 +43,8 @@ class Placement:
     def __exit__(self, *error: object) -> None:
         # Set back rather than reset: a block may be left in another context than it was entered.
         _latest.set(self.previous)
+        # Copies of the context outlive the block, and a chain of them would keep every link.
+        self.previous = None
 
     def is_out_of_place(self) -> bool:
         """Whether it is in the caller's context by accident."""
@@ -95,6 +97,9 @@ class _TaskPlacement(Placement):
         self._source = source if isinstance(source, GeneratorPlacement) else None
         super().__init__(source.scope if source else None)
 
+    def __exit__(self, *error: object) -> None:
+        _latest.set(self.previous)  # which it keeps, for when it is out of place
+
     def is_out_of_place(self) -> bool:
         return self._source is not None and self._source.is_consumers_context()
 
@@ -143,7 +148,7 @@ def _place_new_tasks() -> None:
     import asyncio
 
     wrap(asyncio.BaseEventLoop, "create_task", _create_task)
-    wrap(asyncio, "to_thread", _to_thread)
+    wrap(asyncio, "to_thread", _to_thread, as_async)
     if uvloop := sys.modules.get("uvloop"):
         wrap(uvloop.Loop, "create_task", _create_task)
 

@@ -29,7 +29,10 @@ class Job:
         # A forked worker still has the trace and the baggage of whoever made its pool.
         no_trace = Arrival({}, run_id="") if traces.current_run_id() else None
         no_baggage = dict[str, str]() if baggage.in_context() else None
-        scope = scopes.Scope(self._path or scopes.process().enclosing.path, no_trace, no_baggage)
+        scope = None
+        if self._path or no_trace or no_baggage is not None:
+            path = self._path or scopes.process().enclosing.path
+            scope = scopes.Scope(path, no_trace, no_baggage)
         try:
             with Placement(scope):
                 return self._function(*args, **kwargs)

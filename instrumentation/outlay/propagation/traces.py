@@ -45,7 +45,7 @@ def _start_span(
     run_id = _run_id_of(api.get_current_span(context))
     # An SDK's span around its own request is no unit of work: each call would get a fresh budget.
     kind = args[0] if args else kwargs.get("kind")
-    if run_id is None and (kind is api.SpanKind.CLIENT or name.startswith("outlay.")):
+    if run_id is None and (kind is api.SpanKind.CLIENT or str(name).startswith("outlay.")):
         run_id = ""
     if run_id is not None and span is not api.INVALID_SPAN:
         setattr(span, _RUN_ID, run_id)

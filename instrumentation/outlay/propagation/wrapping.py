@@ -34,8 +34,20 @@ def wrap(
     def call(*args: Any, **kwargs: Any) -> Any:
         return wrapper(original, *args, **kwargs) if is_active() else original(*args, **kwargs)
 
-    setattr(owner, name, update_wrapper(shape(call) if shape else call, original))
+    replacement = update_wrapper(shape(call) if shape else call, original)
+    if isinstance(owner, type(sys)):
+        replacement.__module__ = owner.__name__  # where pickle looks for it
+    setattr(owner, name, replacement)
     _wrapped.add((owner, name, wrapper))
+
+
+def as_async(call: Callable[..., Any]) -> Callable[..., Any]:
+    """A shape. `inspect` and `unittest.mock` know an async function only by its own code."""
+
+    async def awaiting(*args: Any, **kwargs: Any) -> Any:
+        return await call(*args, **kwargs)
+
+    return awaiting
 
 
 def may_be_in_scope() -> bool:
