@@ -81,7 +81,7 @@ class Block:
         try:
             with ExitStack() as exits:
                 visit = exits.enter_context(await self._open(mode))
-                with placement.Placement(visit.scope), self._span(visit):
+                with visit.inside(), self._span(visit):
                     value = await _completed(mode, function(*args, **kwargs))
                 if inspect.isgenerator(value) or inspect.isasyncgen(value):
                     exits.pop_all()

@@ -5,6 +5,7 @@ from weakref import WeakKeyDictionary
 
 from outlay import scopes, session
 from outlay.errors import BudgetExhausted
+from outlay.propagation.placement import Placement
 from outlay.protocol import ScopeSpec
 from outlay.scopes import Scope
 from outlay.waiting import Mode
@@ -26,6 +27,9 @@ class Visit:
 
     def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
         self.end(error)
+
+    def inside(self) -> Placement:
+        return Placement(self.scope)
 
     def descend(self, spec: ScopeSpec) -> None:
         """With no round trip: the ledger makes a scope's account when a request first names it."""

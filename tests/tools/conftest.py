@@ -1,5 +1,6 @@
 import pytest
 
+from outlay.frameworks import langchain_tools
 from outlay.tools import known
 
 
@@ -7,3 +8,5 @@ from outlay.tools import known
 def _no_tools_of_other_tests(monkeypatch):
     """Tests share tool names, and a declaration lasts until its function is collected."""
     monkeypatch.setattr(known, "declared", known.Registry())
+    monkeypatch.setattr(langchain_tools, "_tools", known.Registry())
+    monkeypatch.setattr(langchain_tools, "_functions", known.Registry())

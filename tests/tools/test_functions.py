@@ -8,6 +8,8 @@ import pytest
 
 import outlay
 from outlay import session
+from outlay.protocol import LIMIT_NAMES
+from outlay_sidecar.calibration.records import PastRun
 from tests.rig.programs import eventually
 from tests.tools.support import TOOLS, Shop, rows, tool_spend
 
@@ -268,3 +270,29 @@ def test_with_the_guard_off_a_tool_just_runs():
 def test_mistakes_are_named(mistake, message):
     with pytest.raises(outlay.ConfigError, match=message):
         mistake()
+
+
+@pytest.mark.parametrize(
+    ("orders", "used", "needed"), [("aba", 2, 3), ("aab", 2, 2), ("aabc", 3, 3)]
+)
+def test_calibration_is_told_the_cap_that_refunded_attempts_needed(guarded, orders, used, needed):
+    handle = guarded(run_id=None)
+
+    def refusals_under(cap):
+        applied = set()
+
+        @outlay.tool(effect="write")
+        def refund(order_id, idempotency_key):
+            if idempotency_key in applied:
+                outlay.mark_duplicate()
+            applied.add(idempotency_key)
+
+        with outlay.run(max_writes=cap):
+            return sum(outlay.is_refusal(refund(order_id)) for order_id in orders)
+
+    refusals_under(None)
+    session.current().flush()
+    [row] = handle.admin.get("/v1/history").json()["runs"]
+    run, writes = PastRun(*row), LIMIT_NAMES.index("max_writes")
+    assert (run.used[writes], run.needed[writes], run.needed_pooled) == (used, needed, needed)
+    assert refusals_under(needed) == 0 < refusals_under(needed - 1)

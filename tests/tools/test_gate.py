@@ -2,12 +2,12 @@
 
 import json
 
-import anthropic
 import openai
 import pytest
 
 import outlay
 from outlay.tools import wording
+from tests.tools.loops import GO, LOOPS, SCHEMA, chat, messages_streamed, responses_streamed
 from tests.tools.support import (
     APPROVALS,
     FIVE_AT_ONCE,
@@ -19,129 +19,10 @@ from tests.tools.support import (
     ask_for,
     email,
     plan,
-    refusals,
     results,
     rows,
     tool_spend,
 )
-
-GO = {"role": "user", "content": "Go."}
-CLAUDE = {"model": "claude-sonnet-4-6", "max_tokens": 1024}
-SCHEMA = {"type": "object", "properties": {}}
-
-
-def openai_client(provider):
-    return openai.OpenAI(base_url=provider.url + "/v1", api_key="test")
-
-
-def anthropic_client(provider):
-    return anthropic.Anthropic(base_url=provider.url, api_key="test")
-
-
-def chat(provider, functions, streamed=False, dispatch=None):
-    completions, by_name = openai_client(provider).chat.completions, named(functions)
-    tools = [{"type": "function", "function": {"name": n, "parameters": SCHEMA}} for n in by_name]
-    request = {"model": MODEL, "messages": [GO], "tools": tools}
-    dispatch = dispatch or (lambda name, arguments: by_name[name](**json.loads(arguments)))
-    while True:
-        if streamed:
-            with completions.stream(**request) as stream:
-                message = stream.get_final_completion().choices[0].message
-        else:
-            message = completions.create(**request).choices[0].message
-        if not message.tool_calls:
-            return request["messages"]
-        request["messages"].append(message.to_dict())
-        for call in message.tool_calls:
-            result = dispatch(call.function.name, call.function.arguments)
-            request["messages"].append({"role": "tool", "tool_call_id": call.id, "content": result})
-
-
-def named(functions):
-    return {function.__name__: function for function in functions}
-
-
-def chat_streamed(provider, functions):
-    chat(provider, functions, streamed=True)
-
-
-def responses_streamed(provider, functions):
-    """Acts on each call as soon as it arrives."""
-    client, by_name, items = openai_client(provider), named(functions), [GO]
-    tools = [{"type": "function", "name": name, "parameters": SCHEMA} for name in by_name]
-    known = 0
-    while known < (known := len(items)):
-        for event in client.responses.create(model=MODEL, input=items, tools=tools, stream=True):
-            if event.type == "response.output_item.done" and event.item.type == "function_call":
-                call = event.item
-                output = by_name[call.name](**json.loads(call.arguments))
-                result = {"type": "function_call_output", "call_id": call.call_id, "output": output}
-                items += [call.to_dict(), result]
-
-
-def messages(provider, functions, streamed=False):
-    client, by_name = anthropic_client(provider), named(functions)
-    tools = [{"name": name, "input_schema": SCHEMA} for name in by_name]
-    request = CLAUDE | {"messages": [GO], "tools": tools}
-    while True:
-        if streamed:
-            with client.messages.stream(**request) as stream:
-                reply = stream.get_final_message()
-        else:
-            reply = client.messages.create(**request)
-        outputs = [
-            {"type": "tool_result", "tool_use_id": c.id, "content": by_name[c.name](**c.input)}
-            for c in reply.content
-            if c.type == "tool_use"
-        ]
-        if not outputs:
-            return
-        request["messages"].append({"role": "assistant", "content": reply.content})
-        request["messages"].append({"role": "user", "content": outputs})
-
-
-def messages_streamed(provider, functions):
-    messages(provider, functions, streamed=True)
-
-
-def anthropic_runner(provider, functions):
-    tools = [anthropic.beta_tool(function) for function in functions]
-    runner = anthropic_client(provider).beta.messages.tool_runner
-    runner(**CLAUDE, messages=[GO], tools=tools).until_done()
-
-
-def openai_runner(provider, functions):
-    from openai.lib.responses_tool_runner import RegisteredFunction, ResponsesToolRunner
-
-    registered = [
-        RegisteredFunction(
-            {"type": "function", "name": name, "parameters": SCHEMA, "strict": False},
-            lambda arguments, function=function: function(**arguments),
-        )
-        for name, function in named(functions).items()
-    ]
-    runner = ResponsesToolRunner(functions=registered)
-    runner.run(openai_client(provider), {"model": MODEL, "input": "Go."})
-
-
-def gemini_function_calling(provider, functions):
-    from google import genai
-
-    with genai.Client(api_key="test", http_options={"base_url": provider.url}) as client:
-        config = {"tools": functions}
-        client.chats.create(model="gemini-2.5-flash", config=config).send_message("Go.")
-
-
-LOOPS = [
-    chat,
-    chat_streamed,
-    responses_streamed,
-    messages,
-    messages_streamed,
-    anthropic_runner,
-    openai_runner,
-    gemini_function_calling,
-]
 
 
 @pytest.mark.parametrize("loop", LOOPS)
@@ -217,40 +98,6 @@ def test_a_name_that_was_not_offered_is_charged_but_not_stored(guarded, provider
     with pytest.raises(outlay.BudgetExhausted):
         chat(provider, [Shop().get_order])
     assert "a_secret" not in json.dumps(handle.record())
-
-
-def test_a_decorator_that_the_gate_did_not_expect_takes_the_charge_over(guarded, provider):
-    handle, shop = guarded(max_writes=1), Shop()
-    plan(provider, [[READ], [email(1)]])
-
-    def dispatch(name, arguments):
-        effect = "read" if name == "get_order" else "write"
-        return outlay.tool(effect=effect)(getattr(shop, name))(**json.loads(arguments))
-
-    chat(provider, shop.tools, dispatch=dispatch)
-    assert (len(shop.sent), tool_spend(handle)) == (1, (1, 0))
-
-
-@pytest.mark.parametrize("loop", [chat, messages, gemini_function_calling])
-def test_a_loop_that_goes_round_the_decorator_is_still_stopped(guarded, provider, loop):
-    handle, shop = guarded(TOOLS, max_writes=3), Shop()
-    _never_called = outlay.tool(effect="write")(shop.send_email)
-    plan(provider, FIVE_WRITES_THEN_A_READ)
-    with pytest.raises(outlay.BudgetExhausted):
-        loop(provider, shop.tools)
-    assert (len(shop.sent), tool_spend(handle)) == (3, (3, 0))
-
-
-def test_a_call_that_the_program_declined_to_make_costs_nothing(guarded, provider):
-    handle, shop = guarded(TOOLS, max_writes=3), Shop()
-    dispatch = outlay.dispatcher(shop.tools)
-    plan(provider, FIVE_WRITES_THEN_A_READ)
-
-    def ask_first(name, arguments):
-        return "Declined." if "customer-0" in arguments else dispatch(name, arguments)
-
-    chat(provider, shop.tools, dispatch=ask_first)
-    assert (len(shop.sent), len(refusals(provider)), tool_spend(handle)) == (3, 1, (3, 0))
 
 
 def test_a_hand_written_loop_can_request_budget(guarded, provider):

@@ -1,30 +1,39 @@
 """Calls of LangChain's tools, whether LangGraph or the program itself makes them."""
 
 import sys
+from contextlib import suppress
+from contextvars import ContextVar
 from dataclasses import replace
 from importlib import import_module
 from types import ModuleType
 from typing import Any
 
-from outlay.patching import check_fit, part, patch
+from outlay import scopes
+from outlay.frameworks import invocations
+from outlay.patching import check_fit, part, patch, patch_in
 from outlay.tools import known
 from outlay.tools.effects import Tool, annotated_effect
 from outlay.tools.functions import describe
 from outlay.tools.keys import KEY_PARAMETER, is_opted_in
 from outlay.tools.operations import Operation, Paused, current_rules, perform
 from outlay.tools.wording import ToolRefusal
-from outlay.waiting import ASYNC, BLOCKING, Mode, run_blocking
+from outlay.waiting import ASYNC, BLOCKING, Mode
 
-bound_tools = known.Registry()
+# What has been bound to models: LangChain's tools, and plain functions, which it never runs.
+_tools, _functions = known.Registry(), known.Registry()
+
+# The tool that is running, and how deep in the tree it was called.
+_running: ContextVar[tuple[str, int] | None] = ContextVar("outlay_langchain_tool", default=None)
 
 
 def install(module: ModuleType) -> None:
     base = part(module, "BaseTool")
     check_fit(base, "_filter_injected_args")
-    patch(base, "run", _run, expects=("tool_input", "tool_call_id"))
-    patch(base, "arun", _arun, expects=("tool_input", "tool_call_id"))
+    patch_in(BLOCKING, base, "run", _run, expects=("tool_input", "tool_call_id"))
+    patch_in(ASYNC, base, "arun", _run, expects=("tool_input", "tool_call_id"))
     converters = import_module("langchain_core.utils.function_calling")
-    patch(converters, "_format_tool_to_openai_function", _bind, expects=("tool",))
+    patch(converters, "_format_tool_to_openai_function", _bind_tool, expects=("tool",))
+    patch(converters, "_convert_python_function_to_openai_function", _bind_function)
 
 
 def describe_tool(tool: Any) -> Tool:
@@ -41,18 +50,37 @@ def describe_tool(tool: Any) -> Tool:
     return described
 
 
-def _bind(wrapped: Any, _: Any, args: Any, kwargs: Any) -> Any:
+def bound_tool(name: str) -> Tool | None:
+    """The LangChain tool that the model knows by this name, unless that is in doubt."""
+    return None if _functions.get(name) else _tools.get(name)
+
+
+def calling_tool() -> str | None:
+    """The tool that the caller is in, unless it is in an agent that the tool started."""
+    tool = _running.get()
+    return tool[0] if tool and tool[1] == len(scopes.current().path) else None
+
+
+def _bind_tool(wrapped: Any, _: Any, args: Any, kwargs: Any) -> Any:
     [tool] = args or kwargs.values()
-    bound_tools.add(describe_tool(tool), tool)
+    _tools.add(describe_tool(tool), tool)
     return wrapped(*args, **kwargs)
 
 
-def _run(wrapped: Any, tool: Any, args: Any, kwargs: Any) -> Any:
-    return run_blocking(_call(BLOCKING, wrapped, tool, *args, **kwargs))
+def _bind_function(wrapped: Any, _: Any, args: Any, kwargs: Any) -> Any:
+    [function] = args or kwargs.values()
+    schema = wrapped(*args, **kwargs)
+    with suppress(TypeError):  # not every callable can be referred to weakly
+        _functions.add(Tool(schema["name"]), getattr(function, "__func__", function))
+    return schema
 
 
-async def _arun(wrapped: Any, tool: Any, args: Any, kwargs: Any) -> Any:
-    return await _call(ASYNC, wrapped, tool, *args, **kwargs)
+async def _run(mode: Mode, wrapped: Any, tool: Any, args: Any, kwargs: Any) -> Any:
+    token = _running.set((tool.name, len(scopes.current().path)))
+    try:
+        return await _call(mode, wrapped, tool, *args, **kwargs)
+    finally:
+        _running.reset(token)
 
 
 async def _call(
@@ -60,11 +88,13 @@ async def _call(
 ) -> Any:
     is_named = isinstance(tool_input, dict)
     arguments = tool._filter_injected_args(tool_input) if is_named else {"": tool_input}
+    # With no call id, it is the program that called the tool, and no model.
     described, call_id = describe_tool(tool), kwargs.get("tool_call_id")
 
     async def execute(operation: Operation) -> Any:
         sent = tool_input
-        if is_named and is_opted_in(tool.name, await current_rules(mode)) and _takes_key(tool):
+        is_ours = operation.is_capped and is_opted_in(tool.name, await current_rules(mode))
+        if is_named and is_ours and _takes_key(tool):
             sent = tool_input | {KEY_PARAMETER: operation.key}
         try:
             return await mode.call(wrapped, sent, *args, **kwargs)
@@ -72,18 +102,22 @@ async def _call(
             graphs = sys.modules.get("langgraph.errors")
             if graphs and isinstance(error, graphs.GraphInterrupt):
                 raise Paused(error) from None
+            if call_id and (explanation := invocations.explanation(error)):
+                return _failure(explanation, tool, call_id)
             raise
 
-    if not bound_tools.get(tool.name):  # it was bound to its model before the guard was on
-        bound_tools.add(described, tool)
+    if not _tools.get(tool.name):  # it was bound to its model before the guard was on
+        _tools.add(described, tool)
     result = await perform(mode, "framework", described, arguments, execute, call_id)
     if not isinstance(result, ToolRefusal):
         return result
-    if call_id is None:
-        return str(result)
+    return str(result) if call_id is None else _failure(str(result), tool, call_id)
+
+
+def _failure(text: str, tool: Any, call_id: str) -> Any:
     from langchain_core.messages import ToolMessage
 
-    return ToolMessage(str(result), tool_call_id=call_id, name=tool.name, status="error")
+    return ToolMessage(text, tool_call_id=call_id, name=tool.name, status="error")
 
 
 def _takes_key(tool: Any) -> bool:

@@ -1,22 +1,20 @@
 """Scopes for LangGraph, and so for LangChain's agents: each run of a graph, at any depth."""
 
 import sys
-from collections.abc import AsyncGenerator, Generator
-from contextvars import ContextVar
+from collections.abc import AsyncGenerator, Generator, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from outlay import scopes
-from outlay.frameworks import invocations
-from outlay.patching import part, patch, patch_in
+from outlay.frameworks import invocations, langgraph_tools
+from outlay.frameworks.langchain_tools import calling_tool
+from outlay.patching import part, patch
 from outlay.propagation import generators
 from outlay.propagation.placement import Placement
 from outlay.visits import Visit, refusal_in
-from outlay.waiting import ASYNC, BLOCKING, Mode
+from outlay.waiting import Mode
 
 _UNNAMED = "LangGraph"
-
-# The tool that is running, and how deep in the tree it was called.
-_tool: ContextVar[tuple[str, int] | None] = ContextVar("outlay_langchain_tool", default=None)
 
 
 def install(main: Any) -> None:
@@ -24,12 +22,7 @@ def install(main: Any) -> None:
     graph = part(main, "Pregel")
     patch(graph, "stream", _stream, expects=["input", "config", "stream_mode"])
     patch(graph, "astream", _astream, expects=["input", "config", "stream_mode"])
-
-
-def install_for_tools(base: Any) -> None:
-    tool = part(base, "BaseTool")
-    patch_in(BLOCKING, tool, "run", _run_tool, expects=["tool_call_id"])
-    patch_in(ASYNC, tool, "arun", _run_tool, expects=["tool_call_id"])
+    patch(graph, "as_tool", langgraph_tools.as_tool)
 
 
 class _GraphRun:
@@ -40,17 +33,19 @@ class _GraphRun:
         config = sys.modules["langgraph.pregel.main"].ensure_config(graph.config, given)
         self._made_in = scopes.snapshot()
         self._thread_id = config["configurable"].get("thread_id")
-        tool = _calling_tool()
+        tool = calling_tool()
         node = config["metadata"].get("langgraph_node")
         self._name = graph.name if graph.name != _UNNAMED else tool or node or _UNNAMED
         self.is_node = bool(node) and not tool
+        self._tools = langgraph_tools.GraphTools(graph, self.is_node)
         self._yields_states = kwargs.get("stream_mode") in (None, "values")
         self._last_state: Any = None
         self._visit: Visit
 
-    @property
-    def scope(self) -> scopes.Scope:
-        return self._visit.scope
+    @contextmanager
+    def inside(self) -> Iterator[None]:
+        with self._visit.inside(), self._tools.in_use():
+            yield
 
     async def begin(self, mode: Mode) -> "_GraphRun":
         with Placement(self._made_in or scopes.snapshot()):
@@ -124,24 +119,3 @@ async def _with_last_word_async(
         yield run.last_word(error)
     finally:
         await chunks.aclose()
-
-
-def _calling_tool() -> str | None:
-    """The tool that the caller is in, unless it is in an agent that the tool started."""
-    tool = _tool.get()
-    return tool[0] if tool and tool[1] == len(scopes.current().path) else None
-
-
-async def _run_tool(mode: Mode, wrapped: Any, tool: Any, args: Any, kwargs: Any) -> Any:
-    token = _tool.set((tool.name, len(scopes.current().path)))
-    try:
-        return await mode.call(wrapped, *args, **kwargs)
-    except Exception as error:
-        # With no call id, it is the program that called the tool, and no model.
-        call_id, explanation = kwargs.get("tool_call_id"), invocations.explanation(error)
-        if not (call_id and explanation):
-            raise
-        message = sys.modules["langchain_core.messages"].ToolMessage
-        return message(explanation, tool_call_id=call_id, name=tool.name, status="error")
-    finally:
-        _tool.reset(token)

@@ -43,7 +43,7 @@ async def _call_tool(wrapped: Any, client: Any, args: Any, kwargs: Any) -> Any:
 
     async def execute(operation: Operation) -> Any:
         sent = kwargs
-        if operation.effect != "read":
+        if operation.is_capped:
             sent = kwargs | {"meta": {KEY_PARAMETER: operation.key, **(kwargs.get("meta") or {})}}
         try:
             result = await wrapped(*args, **sent)

@@ -9,6 +9,7 @@ from outlay.frameworks import invocations
 from outlay.patching import part, patch
 from outlay.propagation.placement import Placement
 from outlay.scopes import Scope
+from outlay.tools import known
 from outlay.visits import Visit
 from outlay.waiting import ASYNC
 
@@ -59,7 +60,8 @@ async def _run(wrapped: Any, _: Any, args: Any, kwargs: Any) -> Any:
     name = (args[0] if args else kwargs["starting_agent"]).name
     state = args[1] if args else kwargs.get("run_state")
     conversation = None if scopes.current().is_agents else await _conversation(kwargs, state)
-    with await invocations.begin(ASYNC, name, conversation) as visit, Placement(visit.scope):
+    visit = await invocations.begin(ASYNC, name, conversation)
+    with visit, visit.inside(), known.expecting():
         token = _handoffs.set(handoffs := _Handoffs(visit.scope, name))
         try:
             return await wrapped(*args, **kwargs)

@@ -8,7 +8,6 @@ from types import ModuleType
 from typing import Any
 
 from outlay.patching import part, patch
-from outlay.protocol import Rules
 from outlay.tools import approval, known
 from outlay.tools.effects import REQUEST_BUDGET, Tool, annotated_effect
 from outlay.tools.functions import describe
@@ -25,21 +24,8 @@ def install(agents: ModuleType) -> None:
         expects = ("function_tool", "context", "arguments")
         patch(import_module(module), _INVOKE, _invoke, expects)
     part(agents.tool, "_FunctionToolInvocationResult")
-    runner = part(agents.run, "AgentRunner")
-    patch(runner, "run", _run)
-    patch(runner, "run_streamed", _run_streamed)
     patch(part(agents, "AgentBase"), "get_all_tools", _get_all_tools)
     patch(import_module("agents.run_internal.run_loop"), "get_handoffs", _get_handoffs)
-
-
-async def _run(wrapped: Any, runner: Any, args: Any, kwargs: Any) -> Any:
-    with known.expecting():
-        return await wrapped(*args, **kwargs)
-
-
-def _run_streamed(wrapped: Any, runner: Any, args: Any, kwargs: Any) -> Any:
-    with known.expecting():  # the task that it starts takes a copy of the context
-        return wrapped(*args, **kwargs)
 
 
 async def _get_handoffs(wrapped: Any, _: Any, args: Any, kwargs: Any) -> Any:
@@ -55,7 +41,7 @@ async def _get_all_tools(wrapped: Any, agent: Any, args: Any, kwargs: Any) -> An
     if not tools:
         return tools
     rules = await current_rules(ASYNC)
-    tools = [_as_shown(tool, rules) if isinstance(tool, FunctionTool) else tool for tool in tools]
+    tools = [await _as_shown(tool) if isinstance(tool, FunctionTool) else tool for tool in tools]
     if rules["approvals"] and all(tool.name != REQUEST_BUDGET for tool in tools):
         offer = approval.REQUEST_BUDGET_TOOL
         tools.append(
@@ -65,8 +51,8 @@ async def _get_all_tools(wrapped: Any, agent: Any, args: Any, kwargs: Any) -> An
     return tools
 
 
-def _as_shown(tool: Any, rules: Rules) -> Any:
-    if not supplies_key(tool.name, tool.params_json_schema, rules):
+async def _as_shown(tool: Any) -> Any:
+    if not await supplies_key(ASYNC, tool.name, tool.params_json_schema):
         return tool
     shown = copy.copy(tool)
     shown.params_json_schema = without_key(tool.params_json_schema)

@@ -9,6 +9,7 @@ from typing import Any
 from outlay import scopes, session
 from outlay.frameworks import invocations
 from outlay.patching import check_fit, part, patch
+from outlay.tools import known
 from outlay.waiting import ASYNC
 
 
@@ -34,7 +35,8 @@ async def _prepare_run(wrapped: Any, _: Any, args: Any, kwargs: Any) -> Any:
 
 @asynccontextmanager
 async def _open(open_run: Any, name: str, conversation: str | None) -> AsyncIterator[Any]:
-    with await invocations.begin(ASYNC, name, conversation) as visit, scopes.inside(visit.scope):
+    visit = await invocations.begin(ASYNC, name, conversation)
+    with visit, scopes.inside(visit.scope), known.expecting():
         async with open_run() as run:
             yield run
 

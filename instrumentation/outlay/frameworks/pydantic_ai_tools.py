@@ -1,11 +1,9 @@
 """Tools of pydantic-ai agents."""
 
 import json
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cache
-from importlib import import_module
 from types import ModuleType
 from typing import Any
 
@@ -21,20 +19,11 @@ from outlay.waiting import ASYNC
 _FRAMEWORKS_OWN = ("tool-search", "capability-load")
 
 
-def install(pydantic_ai: ModuleType) -> None:
-    manager = part(import_module("pydantic_ai.tool_manager"), "ToolManager")
+def install(module: ModuleType) -> None:
+    manager = part(module, "ToolManager")
     check_fit(manager, "_wrap_error_as_failed", expects=("name", "call", "error"))
     patch(manager, "_raw_execute", _execute, expects=("validated", "wrap_validation_errors"))
     patch(manager, "for_run_step", _for_run_step, expects=("ctx",))
-    # Not `Agent.iter`, which names an agent by counting the frames to its caller.
-    patch(part(pydantic_ai.agent, "_PreparedAgentRun"), "open", _open_run)
-
-
-@asynccontextmanager
-async def _open_run(wrapped: Any, _: Any, args: Any, kwargs: Any) -> AsyncIterator[Any]:
-    with known.expecting():
-        async with wrapped(*args, **kwargs) as run:
-            yield run
 
 
 async def _for_run_step(wrapped: Any, previous: Any, args: Any, kwargs: Any) -> Any:
@@ -42,12 +31,8 @@ async def _for_run_step(wrapped: Any, previous: Any, args: Any, kwargs: Any) -> 
     if manager is previous or not manager.tools:
         return manager
     rules = await current_rules(ASYNC)
-    manager.tools = tools = {
-        name: _as_shown(tool)
-        if _runs_here(tool) and supplies_key(name, tool.tool_def.parameters_json_schema, rules)
-        else tool
-        for name, tool in manager.tools.items()
-    }
+    tools = {name: await _as_shown(name, tool) for name, tool in manager.tools.items()}
+    manager.tools = tools
     if rules["approvals"] and REQUEST_BUDGET not in tools and any(map(_runs_here, tools.values())):
         tools |= await _approval_toolset().get_tools(manager.ctx)
     # An external tool is run by the program, out of sight, so its calls are left to the gate.
@@ -92,9 +77,11 @@ class _KeyValidator:
         return self.validator.validate_json(text, **options)
 
 
-def _as_shown(tool: Any) -> Any:
-    schema = without_key(tool.tool_def.parameters_json_schema)
-    definition = replace(tool.tool_def, parameters_json_schema=schema)
+async def _as_shown(name: str, tool: Any) -> Any:
+    schema = tool.tool_def.parameters_json_schema
+    if not (_runs_here(tool) and await supplies_key(ASYNC, name, schema)):
+        return tool
+    definition = replace(tool.tool_def, parameters_json_schema=without_key(schema))
     return replace(tool, tool_def=definition, args_validator=_KeyValidator(tool.args_validator))
 
 

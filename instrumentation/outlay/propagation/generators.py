@@ -2,20 +2,17 @@
 
 import sys
 from collections.abc import AsyncGenerator, Awaitable, Callable, Coroutine, Generator
-from typing import TYPE_CHECKING, Any, Protocol
+from contextlib import AbstractContextManager
+from typing import Any, Protocol
 
-from outlay.propagation.placement import Placement
 from outlay.waiting import ASYNC, BLOCKING, Mode, run_blocking
-
-if TYPE_CHECKING:
-    from outlay.scopes import Scope
 
 
 class Stay(Protocol):
     """The time that a generator spends in a scope."""
 
-    @property
-    def scope(self) -> "Scope": ...
+    def inside(self) -> AbstractContextManager[None]:
+        """Encloses each of its steps."""
 
     def end(self, error: BaseException | None = None) -> None: ...
 
@@ -65,7 +62,7 @@ def _start_unwatched(generator: AsyncGenerator[Any, Any]) -> Awaitable[Any]:
 async def _step(mode: Mode, stay: Stay, resume: Any, given: Any) -> tuple[bool, Any]:
     """Whether the generator yielded, and what it yielded or returned."""
     try:
-        with Placement(stay.scope):
+        with stay.inside():
             # Not through `mode.call`: a StopIteration cannot leave a coroutine.
             return True, resume(given) if mode.blocking else await resume(given)
     except (StopIteration, StopAsyncIteration) as finished:

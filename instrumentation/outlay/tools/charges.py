@@ -17,19 +17,22 @@ class Charge(NamedTuple):
         return bool(self.decision["decision"] == "granted")
 
 
-async def charge(
-    mode: Mode, scope: Scope, name: str, effect: Effect, key: str, already_made: bool = False
-) -> Charge:
-    message: Message = {
-        "op": "charge_tool",
-        "id": session.new_id(),
-        "tool": name[:MAX_ID_LENGTH] or "(unnamed)",
-        "effect": effect,
-        "key": key,
-        "already_sent": already_made,
-    }
+async def charge(mode: Mode, scope: Scope, name: str, effect: Effect, key: str) -> Charge:
+    message = _message(name, effect, key)
     decision = await session.current().decide(mode, message, scope, undo="refund_tool")
     return Charge(message["id"], decision)
+
+
+def charge_late(scope: Scope, name: str, effect: Effect, key: str) -> str:
+    """Count a call that has been made, whether or not it fits. Returns the charge's id."""
+    message = _message(name, effect, key) | {"already_sent": True}
+    session.current().tell(message, scope)
+    return str(message["id"])
+
+
+def _message(name: str, effect: Effect, key: str) -> Message:
+    tool = name[:MAX_ID_LENGTH] or "(unnamed)"
+    return {"op": "charge_tool", "id": session.new_id(), "tool": tool, "effect": effect, "key": key}
 
 
 def refund(charge_id: str) -> None:

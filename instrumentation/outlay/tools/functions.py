@@ -13,7 +13,7 @@ from outlay.tools import known
 from outlay.tools.approval import arequest_budget, request_budget
 from outlay.tools.effects import REQUEST_BUDGET, STRICTEST_FIRST, KeyRule, Tool
 from outlay.tools.keys import KEY_PARAMETER
-from outlay.tools.operations import Operation, perform
+from outlay.tools.operations import Operation, perform, turn_away
 from outlay.tools.wording import ToolRefusal
 from outlay.waiting import ASYNC, BLOCKING, Mode, run_blocking
 
@@ -126,7 +126,11 @@ def _guard(function: Function[Any], declared: Tool, parameters: _Parameters) -> 
     returns_dict = "dict" in str(parameters.all.return_annotation).lower().partition("[")[0]
 
     async def call(mode: Mode, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        bound = parameters.bind(args, kwargs)
+        try:
+            bound = parameters.bind(args, kwargs)
+        except TypeError as error:
+            await turn_away(mode, declared.name)
+            raise TypeError(f"{function.__qualname__}() {error}") from None
 
         async def execute(operation: Operation) -> Any:
             if not parameters.takes_key:
@@ -189,6 +193,7 @@ class Dispatcher:
                 raise TypeError("the arguments must be a JSON object")
             bound = parameters.bind((), given)
         except (ValueError, TypeError, RecursionError) as error:
+            await turn_away(mode, name)
             return _not_run("InvalidArguments", f"{name} did not run: {error}")
 
         async def execute(operation: Operation) -> Any:

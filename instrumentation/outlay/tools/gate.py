@@ -1,19 +1,21 @@
 """Charges the tool calls in a model's reply that no adapter or decorator will see.
 
 A framework's adapter says for certain what it will dispatch. For a decorator, a dispatcher, an MCP
-session or a LangChain tool there is only the name to go by, so a wrong guess is put right:
+session or a LangChain tool there is only the name to go by, so the process learns from each loop:
 
-- Charged here, then seen by one of them: this charge is given back, and theirs stands.
-- Left to one of them, answered without its seeing it, and asked for again: the earlier calls are
-  charged late, and that name is charged here for the rest of the run, or until one does see it.
+- A call that reaches one of them proves the loop's route to that tool, and any charge made here
+  is given back.
+- A call that is answered without doing so is charged late, and that name is charged here from then
+  on, in every run, on any route that is not proven.
 """
 
 import logging
-from collections import Counter, deque
+from collections import defaultdict, deque
 from dataclasses import dataclass, field
 from functools import lru_cache
+from typing import NamedTuple
 
-from outlay import session
+from outlay import scopes, session
 from outlay.formats.base import Json, ToolCall
 from outlay.protocol import Effect, Rules, ToolBudget
 from outlay.scopes import Scope
@@ -28,20 +30,54 @@ _NOT_OFFERED = "(not offered)"
 _MAX_TRACKED = 256
 
 
-@dataclass(slots=True)
-class _Guesses:
-    """Who was expected to charge what in one run, and how that turned out. All by tool name."""
+@dataclass(eq=False, slots=True)
+class _Route:
+    """One loop's way to one tool. Loops are told apart by the tools that they offer."""
 
-    charged: dict[str, list[str]] = field(default_factory=dict)  # here, since the last request
-    left: deque[ToolCall] = field(default_factory=lambda: deque(maxlen=_MAX_TRACKED))
-    unseen: Counter[str] = field(default_factory=Counter)  # left, and answered to the model
-    doubted: dict[str, deque[str]] = field(default_factory=dict)  # with the charges made since
-    seen: set[str] = field(default_factory=set)
+    name: str
+    is_proven: bool = False
+
+
+class _Left(NamedTuple):
+    route: _Route
+    call_id: str
+    effect: Effect
+    scope: Scope
+
+
+_ChargeIds = defaultdict[_Route, deque[str]]
+
+
+def _no_charges() -> _ChargeIds:
+    return defaultdict(lambda: deque(maxlen=_MAX_TRACKED))
+
+
+@dataclass(slots=True)
+class _Calls:
+    """The calls in one run that a decorator or adapter may yet see."""
+
+    left: deque[_Left] = field(default_factory=lambda: deque(maxlen=_MAX_TRACKED))  # uncharged
+    charged: _ChargeIds = field(default_factory=_no_charges)  # since the last request
+    answered: _ChargeIds = field(default_factory=_no_charges)  # before it, under a doubted name
 
 
 @lru_cache(maxsize=4096)
-def _guesses_in(run_id: str) -> _Guesses:
-    return _Guesses()
+def _calls_in(run_id: str) -> _Calls:
+    return _Calls()
+
+
+@lru_cache(maxsize=1)
+def _doubted_names(process: scopes.Process) -> set[str]:
+    return set()
+
+
+@lru_cache(maxsize=4096)
+def _route(process: scopes.Process, name: str, offer: int) -> _Route:
+    return _Route(name)
+
+
+def _route_to(name: str, run_id: str) -> _Route:
+    return _route(scopes.process(), name, hash(tuple(known.latest_offer(run_id, name) or ())))
 
 
 def note(budget: ToolBudget, rules: Rules, offered: list[str]) -> str | None:
@@ -52,33 +88,51 @@ def note(budget: ToolBudget, rules: Rules, offered: list[str]) -> str | None:
 def watches(offered: list[str], scope: Scope, body: Json) -> bool:
     """Called as a model request is made. Says whether its reply must go through `admit`."""
     known.remember_offer(scope.run_id, offered)
-    guesses = _guesses_in(scope.run_id)
-    guesses.charged.clear()
-    if any(call.name not in guesses.seen for call in list(guesses.left)):
-        _find_answered(guesses, session.encode(body))
+    calls = _calls_in(scope.run_id)
+    if calls.charged:
+        charged, calls.charged = calls.charged, _no_charges()
+        for route in list(charged):
+            if route.name in _doubted_names(scopes.process()):
+                calls.answered[route] += charged[route]
+    if calls.left:
+        _charge_answered(calls, session.encode(body))
     dispatched = known.dispatched_by_framework()
     return not (dispatched and all(name in dispatched for name in offered))
 
 
-def _find_answered(guesses: _Guesses, request: bytes) -> None:
+def _charge_answered(calls: _Calls, request: bytes) -> None:
     """A request that names a call carries its result. Other calls may still be on their way."""
-    left, guesses.left = list(guesses.left), deque(maxlen=_MAX_TRACKED)
-    for call in left:
-        if call.id.encode(errors="replace") not in request:
-            guesses.left.append(call)
-        elif call.name not in guesses.seen:
-            guesses.unseen[call.name] += 1
+    left, calls.left = calls.left, deque(maxlen=_MAX_TRACKED)
+    for call in list(left):
+        route = call.route
+        if route.is_proven:
+            continue
+        if call.call_id.encode(errors="replace") not in request:
+            calls.left.append(call)
+            continue
+        _doubt(route.name)
+        key = _key(call.scope, route.name, call.call_id)
+        calls.answered[route].append(charges.charge_late(call.scope, route.name, call.effect, key))
+
+
+def _doubt(name: str) -> None:
+    if name not in (doubted := _doubted_names(scopes.process())):
+        doubted.add(name)
+        log.warning(
+            "The model was given a result of the tool %r, but no decorator or adapter saw it run. "
+            "Outlay now charges its calls as the model asks for them.",
+            name,
+        )
 
 
 async def admit(mode: Mode, scope: Scope, calls: list[ToolCall]) -> None:
     """Charge all of these calls, or raise BudgetExhausted and charge none."""
-    rules, guesses = await session.current().rules(mode), _guesses_in(scope.run_id)
+    rules = await session.current().rules(mode)
     made: list[tuple[str, str]] = []
     try:
         for call in calls:
-            if due := await _due_here(mode, scope, call, rules):
-                key = keys.digest(scope.run_id, call.name, call.id or session.new_id())
-                charge = await charges.charge(mode, scope, *due, key)
+            if due := _due_here(scope, call, rules):
+                charge = await charges.charge(mode, scope, *due, _key(scope, call.name, call.id))
                 session.raise_if_refused(charge.decision)
                 made.append((call.name, charge.id))
     except BaseException:
@@ -86,54 +140,44 @@ async def admit(mode: Mode, scope: Scope, calls: list[ToolCall]) -> None:
             charges.refund(charge_id)
         raise
     for name, charge_id in made:
-        if (since_doubt := guesses.doubted.get(name)) is not None:
-            since_doubt.append(charge_id)
-        else:
-            guesses.charged.setdefault(name, []).append(charge_id)
+        _calls_in(scope.run_id).charged[_route_to(name, scope.run_id)].append(charge_id)
 
 
-def hand_over(run_id: str, name: str) -> None:
-    """An adapter or decorator has a call of this tool in hand, and will charge it itself."""
-    if name in known.dispatched_by_framework():
-        return
-    guesses = _guesses_in(run_id)
-    guesses.seen.add(name)
-    for charge_id in guesses.doubted.pop(name, ()):
-        charges.refund(charge_id)
-    if charged := guesses.charged.get(name):
-        charges.refund(charged.pop())
-
-
-async def _due_here(
-    mode: Mode, scope: Scope, call: ToolCall, rules: Rules
-) -> tuple[str, Effect] | None:
+def _due_here(scope: Scope, call: ToolCall, rules: Rules) -> tuple[str, Effect] | None:
     """The name and effect to charge a call under, unless it is free or is left to another."""
     expected = known.find(call.name)
     tool = expected or Tool(call.name)
     if call.name in known.dispatched_by_framework() or effect_of(tool, rules) == "read":
         return None
-    if expected:
-        guesses = _guesses_in(scope.run_id)
-        if call.name in guesses.seen:
-            return None
-        if unseen := guesses.unseen.pop(call.name, 0):
-            await _charge_late(mode, scope, call.name, classify(tool, rules), unseen)
-        if call.name not in guesses.doubted:
-            guesses.left.append(call)
-            return None
-    elif not known.may_have_offered(scope.run_id, call.name):
+    if not (expected or known.may_have_offered(scope.run_id, call.name)):
         return _NOT_OFFERED, effect_of(tool, rules) or "destructive"
+    if (route := _route_to(call.name, scope.run_id)).is_proven:
+        return None
+    if expected and call.name not in _doubted_names(scopes.process()):
+        _calls_in(scope.run_id).left.append(_Left(route, call.id, classify(tool, rules), scope))
+        return None
     return call.name, classify(tool, rules)
 
 
-async def _charge_late(mode: Mode, scope: Scope, name: str, effect: Effect, calls: int) -> None:
-    log.warning(
-        "The model was given a result of the tool %r, but no decorator or adapter saw it run. "
-        "Outlay now charges its calls as the model asks for them.",
-        name,
-    )
-    since_doubt = _guesses_in(scope.run_id).doubted.setdefault(name, deque(maxlen=_MAX_TRACKED))
-    for _ in range(calls):
-        key = keys.digest(session.new_id())
-        charge = await charges.charge(mode, scope, name, effect, key, already_made=True)
-        since_doubt.append(charge.id)
+def _key(scope: Scope, name: str, call_id: str) -> str:
+    return keys.digest(scope.run_id, name, call_id or session.new_id())
+
+
+def hand_over(run_id: str, name: str) -> None:
+    """An adapter or decorator has a call of this tool in hand, and will charge it itself."""
+    calls = _calls_in(run_id)
+    if not (calls.left or calls.charged or calls.answered):
+        return
+    if name in known.dispatched_by_framework():
+        return
+    route = _route_to(name, run_id)
+    if charged := calls.charged.get(route):
+        charges.refund(charged.pop())
+        route.is_proven = True
+    elif any(call.route is route for call in list(calls.left)):
+        route.is_proven = True
+    if route.is_proven:
+        for charge_id in calls.answered.pop(route, ()):  # the program declined to make these
+            charges.refund(charge_id)
+    elif answered := calls.answered.get(route):  # it answers first, and makes the call later
+        charges.refund(answered.pop())

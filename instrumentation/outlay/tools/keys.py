@@ -7,8 +7,10 @@ from collections.abc import Mapping
 from enum import Enum
 from typing import Any
 
-from outlay.protocol import Rules
+from outlay import scopes, session
+from outlay.protocol import Message, Rules
 from outlay.tools.effects import Tool, effect_in_policy
+from outlay.waiting import Mode
 
 KEY_PARAMETER = "idempotency_key"
 
@@ -73,8 +75,18 @@ def is_opted_in(name: str, rules: Rules) -> bool:
     return effect_in_policy(name, rules) in ("write", "destructive")
 
 
-def supplies_key(name: str, schema: Mapping[str, Any] | None, rules: Rules) -> bool:
-    return KEY_PARAMETER in (schema or {}).get("properties", ()) and is_opted_in(name, rules)
+def is_capped(reply: Message) -> bool:
+    """Whether an enforced tool cap applies, or might. If not, an undecorated tool is left as is."""
+    return bool(reply.get("tools") or reply.get("failed_open"))
+
+
+async def supplies_key(mode: Mode, name: str, schema: Mapping[str, Any] | None) -> bool:
+    if KEY_PARAMETER not in (schema or {}).get("properties", ()):
+        return False
+    sidecar = session.current()
+    if not is_opted_in(name, await sidecar.rules(mode)):
+        return False
+    return is_capped(await sidecar.decide(mode, {"op": "remaining"}, await scopes.resolve(mode)))
 
 
 def without_key(schema: Mapping[str, Any]) -> dict[str, Any]:

@@ -35,6 +35,7 @@ class Operation:
     layers: list[Layer]  # that it has reached, outermost first
     span: spans.Span = spans.NO_SPAN
     charge_ids: list[str] = field(default_factory=list)  # one at most; popping it is atomic
+    is_capped: bool = False
     has_acted: bool = False  # an inner layer's call has returned
 
     @cached_property
@@ -105,6 +106,12 @@ async def perform(
             return await _execute(operation, layer, execute)
 
 
+async def turn_away(mode: Mode, name: str) -> None:
+    """A call with unfit arguments came this way, and does not run, so nobody is to charge it."""
+    if is_guarded():
+        gate.hand_over((await scopes.resolve(mode)).run_id, name)
+
+
 async def _charge(
     mode: Mode, scope: scopes.Scope, operation: Operation, rules: Rules
 ) -> ToolRefusal | None:
@@ -113,6 +120,7 @@ async def _charge(
     operation.span.set({"outlay.tool.key": operation.key})
     if charge.granted:
         operation.charge_ids.append(charge.id)
+        operation.is_capped = keys.is_capped(charge.decision)
         return None
     error = BudgetExhausted(**charge.decision["refusal"])
     operation.span.fail(error)
