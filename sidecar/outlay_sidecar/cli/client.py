@@ -1,5 +1,6 @@
 """How commands reach a sidecar: the one at OUTLAY_URL, or else one of their own."""
 
+import logging
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
@@ -40,6 +41,7 @@ def find_sidecar(policy: Path | None, for_agents: bool = False) -> Iterator[Side
     from outlay_sidecar.embedded.sidecar import embedded_sidecar
     from outlay_sidecar.policy import PolicySource, load_policy
 
+    logging.basicConfig(format="outlay: %(message)s")
     # Read once: an agent that edits files could otherwise raise its own caps.
     path = policy_path(policy)
     source = PolicySource.of(load_policy(path)) if path else PolicySource(None)

@@ -1,6 +1,5 @@
 """`outlay run`: one command, guarded, as one run."""
 
-import logging
 import os
 import secrets
 import shutil
@@ -47,7 +46,6 @@ def run(
     """
     from outlay_sidecar.launch.payload import boot_folder
 
-    logging.basicConfig(format="outlay: %(message)s")
     enclosing = settings.inherited_path()
     own = ScopeSpec(kind="run", id=_choose_id(run_id, enclosing), process=True, limits=limits)
     if unbounded_hold is not None:
