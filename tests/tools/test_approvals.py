@@ -198,3 +198,16 @@ def test_the_webhook_is_told_until_it_takes_the_notice(sidecar):
         hook.shutdown()
 
     assert notices == 2 * [{"event": "approval_requested", "approval": request}]
+
+
+def test_a_subagent_is_not_told_that_its_siblings_approval_is_its_own(guarded, meanwhile, caplog):
+    handle = guarded(APPROVALS)
+    first = meanwhile(outlay.subagent("first", max_writes=0).call, ask, "For the first.")
+    pending(handle)
+    second = meanwhile(outlay.subagent("second", max_writes=0).call, ask, "For the second.")
+    eventually(lambda: caplog.text.count("is waiting for more budget") == 2)
+
+    reasons = [answer(handle, "approve")["reason"] for _ in range(2)]
+
+    assert reasons == ["For the first.", "For the second."]
+    assert [each.result(60).value["budget"]["remaining"] for each in (first, second)] == [1, 1]

@@ -9,7 +9,7 @@ from typing import Any, Literal
 
 from outlay import scopes, session, spans
 from outlay.errors import SidecarUnavailable
-from outlay.protocol import MAX_REASON_LENGTH, Message
+from outlay.protocol import MAX_REASON_LENGTH, Message, ToolCount
 from outlay.scopes import Scope
 from outlay.tools.count import read_budget
 from outlay.tools.effects import REQUEST_BUDGET
@@ -89,14 +89,11 @@ async def ask(mode: Mode, arguments: dict[str, Any]) -> str:
         "outlay.approval.amount": amount,
     }
     with spans.current("outlay.approval", attributes) as span:
-        approval = await _verdict(mode, scope, message)
-        # A run has one request at a time, and the one that this joined was for something else.
-        while approval["effect"] != effect:
-            approval = await _verdict(mode, scope, message)
+        approval, count = await _own_verdict(mode, scope, message)
         span.set(
             {"outlay.approval.id": approval["id"], "outlay.approval.status": approval["status"]}
         )
-    return json.dumps(await _result(mode, scope, approval))
+    return json.dumps(_result(approval, count))
 
 
 def _problem_with(reason: object, amount: object, effect: object) -> str | None:
@@ -107,6 +104,20 @@ def _problem_with(reason: object, amount: object, effect: object) -> str | None:
     if effect not in ("write", "destructive"):
         return "The effect must be write or destructive."
     return None
+
+
+async def _own_verdict(
+    mode: Mode, scope: Scope, message: Message
+) -> tuple[Message, ToolCount | None]:
+    """With the count after it. A run has one request at a time, so this may join another first."""
+    while True:
+        approval, count = await _verdict(mode, scope, message), None
+        with suppress(SidecarUnavailable):
+            count = (await read_budget(mode, scope)).get(message["effect"])
+        left_none = approval["status"] == "approved" and count and not count["remaining"]
+        was_no_help = approval["effect"] != message["effect"] or left_none
+        if approval["id"] == message["id"] or not was_no_help:
+            return approval, count
 
 
 async def _verdict(mode: Mode, scope: Scope, message: Message) -> Message:
@@ -134,11 +145,10 @@ async def _verdict(mode: Mode, scope: Scope, message: Message) -> Message:
     return approval
 
 
-async def _result(mode: Mode, scope: Scope, approval: Message) -> dict[str, Any]:
+def _result(approval: Message, count: ToolCount | None) -> dict[str, Any]:
     result = {"status": approval["status"], "effect": approval["effect"]}
-    with suppress(SidecarUnavailable):
-        if count := (await read_budget(mode, scope)).get(approval["effect"]):
-            result["budget"] = as_shown(count)
+    if count:
+        result["budget"] = as_shown(count)
     if approval["note"]:
         result["note"] = approval["note"]
     return result | {"hint": _HINTS[approval["status"]]}
