@@ -23,6 +23,19 @@ def test_runs_expire_but_threads_with_a_budget_and_lifetime_budgets_never_do(led
         assert time_to_live_ms(sidecar, key) == -1
 
 
+def test_a_sidecar_with_a_shorter_retention_unlists_only_runs_that_have_expired(ledger):
+    keeper = ledger("retention_days: 365")
+    store = keeper.engine.store
+    for days, run_id in enumerate(("expired", "kept")):
+        keeper.set_clock(NOON + days * DAY_MS)
+        agent = Agent(keeper, scope("run", run_id))
+        agent.send("open")
+        agent.send("close", status="ok")
+    keeper.inside(store.read_each("delete", [store.shards[0].scope("run", "expired")]))
+    Agent(ledger()).sweep_at(NOON + 40 * DAY_MS)
+    assert keeper.inside(store.read_each("zrange", [store.shards[0].runs], 0, -1)) == [[b"kept"]]
+
+
 def test_the_audit_trail_keeps_its_latest_rows(ledger):
     agent = Agent(ledger("audit_rows: 3"))
     for cents in range(1, 7):

@@ -61,6 +61,7 @@ class Upkeep:
         engine = self._engine
         webhook = engine.policy.approvals and engine.policy.approvals.webhook
         operation = {"op": "due", "limit": _BATCH, "notices": bool(webhook)}
+        operation["run_prefix"] = shard.scope("run", "")
         due = (await engine.store.run(shard, operation)).due
         assert due
         for approval_id in due.notices:

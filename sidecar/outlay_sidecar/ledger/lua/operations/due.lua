@@ -1,9 +1,20 @@
 -- due: lists what has run out of time, and drops index entries for records that have expired.
 --
 -- limit    of each kind
+-- run_prefix  with a run's id, the key of its record
 -- notices  also claim the notices to send; they come due again unless marked `notified`
 
 local NOTICE_RETRY_MS = 15000
+
+-- By the record and not its age: it may be from a sidecar whose policy keeps runs for longer.
+local function unlist_expired_runs(prefix, limit)
+  for _, id in ipairs(call('ZRANGEBYSCORE', RUNS, '-inf', now - settings.retention_ms, 'LIMIT', 0, limit)) do
+    if call('EXISTS', prefix .. id) == 1 then
+      return
+    end
+    call('ZREM', RUNS, id)
+  end
+end
 
 function operations.due(op)
   local function due_in(index)
@@ -13,12 +24,11 @@ function operations.due(op)
   for _, id in ipairs(notices) do
     call('ZADD', NOTICES, now + NOTICE_RETRY_MS, id)
   end
-  -- A bounded bite, so that a backlog never stalls decisions.
-  for index, cutoff in pairs({[RUNS] = now - settings.retention_ms, [STANDING] = now}) do
-    local expired = math.min(call('ZCOUNT', index, '-inf', cutoff), 10 * op.limit)
-    if expired > 0 then
-      call('ZREMRANGEBYRANK', index, 0, expired - 1)
-    end
+  -- Bounded bites, so that a backlog never stalls decisions.
+  unlist_expired_runs(op.run_prefix, 10 * op.limit)
+  local ended = math.min(call('ZCOUNT', STANDING, '-inf', now), 10 * op.limit)
+  if ended > 0 then
+    call('ZREMRANGEBYRANK', STANDING, 0, ended - 1)
   end
   return {due = {holds = due_in(LEASES), runs = due_in(OPEN_RUNS), approvals = due_in(PENDING), notices = notices}}
 end
