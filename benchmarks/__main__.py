@@ -4,18 +4,19 @@ import os
 import platform
 import sys
 
-from benchmarks import calibration, latency, overspend, pricing, scale, startup, throughput
+from benchmarks import calibration, latency, overspend, profile, scale, startup, steps, throughput
 from benchmarks.rig import rig
 
 SECTIONS = {
     "latency": latency.beside_hardcap,
+    "profile": profile.profile,
     "throughput": throughput.throughput,
     "interfaces": latency.interfaces,
     "overspend": overspend.overspend,
     "startup": startup.startup,
     "scale": scale.scale,
     "calibration": calibration.calibration,
-    "pricing": pricing.pricing,
+    "steps": steps.steps,
 }
 
 if unknown := set(sys.argv[1:]) - SECTIONS.keys():

@@ -27,6 +27,10 @@ class Arm:
         print(count, file=self._process.stdin, flush=True)
         return [seconds * 1000 for seconds in json.loads(self._process.stdout.readline())]
 
+    @property
+    def pid(self) -> int:
+        return self._process.pid
+
     def stop(self) -> None:
         self._process.communicate()
 

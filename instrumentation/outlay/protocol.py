@@ -1,12 +1,12 @@
 """The agent's side of the `/v1` messages. `docs/openapi.json` describes them in full."""
 
-from typing import Any, Literal, Required, TypedDict
+from typing import Any, Literal, Required, TypedDict, get_args
 
 Message = dict[str, Any]
 Effect = Literal["read", "write", "destructive"]
 ScopeKind = Literal["run", "thread", "agent", "subagent"]
 
-LIMIT_NAMES = (
+LimitName = Literal[
     "max_model_requests",
     "max_turns",
     "max_input_tokens",
@@ -15,7 +15,8 @@ LIMIT_NAMES = (
     "max_writes",
     "max_destructive",
     "max_wall_ms",
-)
+]
+LIMIT_NAMES: tuple[str, ...] = get_args(LimitName)
 
 # Lua counts in doubles, which are exact to 2**53; spent, held and asked must fit together.
 LARGEST_AMOUNT = 2 * 10**15

@@ -11,6 +11,7 @@ from outlay.protocol import (
     MAX_ID_LENGTH,
     MAX_REASON_LENGTH,
     Effect,
+    LimitName,
     Rules,
     ScopeKind,
     ToolBudget,
@@ -21,16 +22,6 @@ Id = Annotated[str, Meta(min_length=1, max_length=MAX_ID_LENGTH)]
 Amount = Annotated[int, Meta(ge=0, le=LARGEST_AMOUNT)]
 Reason = Annotated[str, Meta(max_length=MAX_REASON_LENGTH)]
 Attributes = Annotated[dict[Id, Label], Meta(max_length=MAX_ATTRIBUTES)]
-LimitName = Literal[
-    "max_model_requests",
-    "max_turns",
-    "max_input_tokens",
-    "max_output_tokens",
-    "max_cost_nanos",
-    "max_writes",
-    "max_destructive",
-    "max_wall_ms",
-]
 Limits = dict[LimitName, Amount]
 Status = Literal["running", "ok", "failed", "budget_exhausted", "awaiting_approval"]
 

@@ -2,14 +2,12 @@ import json
 import subprocess
 import sys
 from pathlib import Path
-from typing import get_args
 
 import pytest
 from websockets.sync.client import connect
 
-from outlay.protocol import LIMIT_NAMES, MAX_MESSAGE_BYTES
+from outlay.protocol import MAX_MESSAGE_BYTES
 from outlay_sidecar.api.openapi import openapi
-from outlay_sidecar.messages import LimitName
 from tests.rig.agents import HOUSE_MODEL, Agent, scope
 
 DESCRIPTION = Path(__file__).parents[2] / "docs" / "openapi.json"
@@ -80,10 +78,6 @@ def test_a_frame_takes_effect_in_order_and_a_bad_message_spoils_no_other(sidecar
             replies += json.loads(socket.recv())
     outcomes = [next(iter(reply.values())) for reply in replies]
     assert outcomes == ["granted", "invalid", "settled", "granted"]
-
-
-def test_both_sides_name_the_same_limits():
-    assert get_args(LimitName) == LIMIT_NAMES
 
 
 def test_the_openapi_file_is_current():

@@ -3,6 +3,7 @@
 import base64
 import gzip
 import json
+import os
 import statistics
 from contextlib import ExitStack
 from pathlib import Path
@@ -14,7 +15,8 @@ from outlay import holds
 from tests.formats.clients import anthropic_client, bedrock_client, google_client, openai_client
 from tests.rig.provider import Answer
 
-RECORDINGS = Path(__file__).parents[3] / "shared/recordings/exchanges.jsonl.gz"
+BESIDE_CHECKOUT = Path(__file__).parents[3] / "shared/recordings/exchanges.jsonl.gz"
+RECORDINGS = Path(os.environ.get("TEST_RECORDINGS", BESIDE_CHECKOUT))
 pytestmark = pytest.mark.skipif(not RECORDINGS.exists(), reason="there are no recordings to replay")
 
 # No limit applies, so that a model with no price, or a call with no bound, is still recorded.

@@ -16,6 +16,10 @@ local function note_refusal(op, obstacle, event, mode)
   })
 end
 
+local function note_failed_open(plan)
+  count(tally(REFUSAL_TALLY, plan.service .. '\t\t\t\tfail_open'), 'count')
+end
+
 local function note_shadows(op, found)
   for _, obstacle in ipairs(found.shadows or NONE) do
     note_refusal(op, obstacle, 'would_refuse', 'shadow')

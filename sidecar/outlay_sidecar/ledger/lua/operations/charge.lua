@@ -45,7 +45,7 @@ function operations.charge(op)
     return refusal
   end
   if op.already_sent then
-    count(tally(REFUSAL_TALLY, op.plan.service .. '\t\t\t\tfail_open'), 'count')
+    note_failed_open(op.plan)
   end
 
   local amounts = {[op.measure] = 1}

@@ -47,7 +47,7 @@ function operations.reserve(op)
     return failure
   end
   if op.already_sent then
-    count(tally(REFUSAL_TALLY, op.plan.service .. '\t\t\t\tfail_open'), 'count')
+    note_failed_open(op.plan)
     return hold(op, accounts)
   end
 
