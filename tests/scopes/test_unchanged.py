@@ -39,6 +39,15 @@ def test_os_system_can_still_be_given_to_a_pool(guarded):
     assert pickle.loads(pickle.dumps(os.system)) is os.system
 
 
+def test_os_system_does_not_become_a_method(guarded):
+    guarded()
+
+    class Shell:
+        run = os.system
+
+    assert Shell().run("true") == 0
+
+
 async def test_requests_that_inherit_each_others_context_do_not_pile_up(guarded):
     """As uvicorn's do, on one connection, once it has paused reading."""
     guarded()

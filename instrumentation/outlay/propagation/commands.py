@@ -6,7 +6,7 @@ import os
 import sys
 
 from outlay.propagation import lineage
-from outlay.propagation.wrapping import as_async, may_be_in_scope, wrap
+from outlay.propagation.wrapping import AsBuiltin, as_async, may_be_in_scope, wrap
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -34,7 +34,7 @@ def install_for_subprocess(subprocess: Any) -> None:
 
 
 def install_for_system(_: object) -> None:
-    wrap(os, "system", _system)
+    wrap(os, "system", _system, AsBuiltin)
 
 
 def install_for_uvloop(uvloop: Any) -> None:

@@ -50,6 +50,19 @@ def as_async(call: Callable[..., Any]) -> Callable[..., Any]:
     return awaiting
 
 
+class AsBuiltin:
+    """A shape. Like a built-in function, it is pickled by name and never becomes a method."""
+
+    def __init__(self, call: Callable[..., Any]) -> None:
+        self._call = call
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return self._call(*args, **kwargs)
+
+    def __reduce__(self) -> str:
+        return str(vars(self)["__name__"])
+
+
 def may_be_in_scope() -> bool:
     """False until the program has loaded anything that can open a scope or start a trace."""
     return "outlay.scopes" in sys.modules or "opentelemetry.context" in sys.modules
