@@ -17,6 +17,7 @@ from pathlib import Path
 
 import httpx2
 
+from outlay_sidecar.ledger.lane import RECOUNT_S
 from tests.rig.agents import CENT, HOUSE_MODEL
 from tests.rig.programs import eventually, free_port
 from tests.rig.provider import Answer, Provider
@@ -24,6 +25,8 @@ from tests.rig.relay import Relay
 from tests.rig.topologies import SentinelGroup
 
 AGENTS = 4
+# Sentinel pings once a second. Any less, and on a busy machine it also fails over unprovoked.
+DOWN_AFTER_MS = 3000
 CAP_CENTS = {"run": 100, "tenant": 400}
 POLICY = f"""{HOUSE_MODEL}
 lease_ms: 3000
@@ -64,10 +67,11 @@ def is_ready(url):
 class Fleet:
     def __init__(self, stack, folder, seed):
         self.chance = random.Random(seed)
+        self.failovers = 0
         self.bills = []  # the run and tenant, and the cents, as the provider counts them
         self._answers = random.Random(seed)
         self.provider = stack.enter_context(Provider(self._answer))
-        self.group = SentinelGroup(folder)
+        self.group = SentinelGroup(folder, DOWN_AFTER_MS)
         stack.callback(self.group.stop)
         (policy := folder / "policy.yaml").write_text(POLICY)
         self.relays = [stack.enter_context(Relay(free_port())) for _ in range(2)]
@@ -126,7 +130,7 @@ class Fleet:
 
     def pause_primary(self):
         """For long enough, at times, that it wakes to find itself replaced."""
-        pause(self.group.primary.process, self.chance.uniform(0.2, 3))
+        pause(self.group.primary.process, self.chance.uniform(0.2, 6))
         time.sleep(1)
 
     def kill_primary(self):
@@ -134,6 +138,14 @@ class Fleet:
         former.stop()
         eventually(lambda: self.group.primary is not former)
         self.group.revive(former)
+
+    def recover(self):
+        """One replica covers one failure at a time: wait until the sidecars rely on it again."""
+        eventually(self.group.is_whole, 90)
+        if (failovers := self.group.failovers) != self.failovers:
+            self.failovers = failovers
+            eventually(self.group.is_copying)
+            time.sleep(RECOUNT_S)
 
     def ledger(self):
         """Cents spent and held, by run and by tenant."""
@@ -164,8 +176,7 @@ def fault_run(folder, seed, calls, faults):
                 fault(fleet)
                 injected[fault.__name__] += 1
                 time.sleep(0.3)
-                # One replica covers one failure at a time.
-                eventually(fleet.group.is_whole, 90)
+                fleet.recover()
         assert all(agent.process.poll() is None for agent in fleet.agents)
         for agent in fleet.agents:
             agent.stop()
@@ -180,6 +191,7 @@ def fault_run(folder, seed, calls, faults):
         return {
             "calls": fleet.provider.calls,
             "faults": dict(injected),
+            "failovers": fleet.failovers,
             "budgets": len(billed),
             "budgets_nearly_spent": sum(ledger[name][0] > caps[name] - 9 for name in billed),
             "cents_billed": sum(cents for _, cents in fleet.bills),

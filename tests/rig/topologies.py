@@ -28,7 +28,7 @@ class SentinelGroup:
             f"bind 127.0.0.1\nport {port}\ndir {folder}\n"
             f"sentinel monitor ledger 127.0.0.1 {self.servers[0].port} 1\n"
             f"sentinel down-after-milliseconds ledger {down_after_ms}\n"
-            "sentinel failover-timeout ledger 2000\n"
+            f"sentinel failover-timeout ledger {2 * down_after_ms}\n"
         )
         self._process = subprocess.Popen([program, config, "--sentinel"], stdout=subprocess.DEVNULL)
         self.sentinel = redis.Redis(port=port, protocol=2)
@@ -55,14 +55,21 @@ class SentinelGroup:
             and self.replica.client.info().get("master_link_status") == "up"
         )
 
+    @property
+    def failovers(self):
+        return self.sentinel.sentinel_master("ledger")["config-epoch"]
+
+    def is_copying(self):
+        """Whether the replica takes writes, which a new one is slow to begin."""
+        return self.primary.client.pipeline(False).publish("probe", "").wait(1, 1000).execute()[1]
+
     def revive(self, server):
         """Start a killed server again as a replica, as an operator's start-up script would."""
         server.start("--replicaof", "127.0.0.1", str(self.primary.port))
 
     def flush(self):
-        """Returns once the replica is taking writes, which a new one is slow to begin."""
-        client = self.primary.client
-        eventually(lambda: client.pipeline(False).flushall().wait(1, 1000).execute()[1])
+        self.primary.client.flushall()
+        eventually(self.is_copying)
 
     def stop(self):
         self.sentinel.close()

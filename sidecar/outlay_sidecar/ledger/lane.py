@@ -18,7 +18,7 @@ from outlay_sidecar.ledger.topology import FAILURES, TIMEOUT_S, Topology, reason
 MAX_BATCH = 256
 MAX_WAITING = 10_000
 _REPLICA_WAIT_MS = 800
-_RECOUNT_S = 2.0
+RECOUNT_S = 2.0
 
 Operation = dict[str, Any]
 
@@ -112,7 +112,7 @@ class Lane:
     async def _execute(self, connection: Connection, command: tuple[Any, ...]) -> bytes:
         if monotonic() >= self._recount_at:
             self._replicas = await self._topology.replicas(connection)
-            self._recount_at = monotonic() + _RECOUNT_S
+            self._recount_at = monotonic() + RECOUNT_S
         packed = _pack(command)
         if self._replicas:
             packed += _pack(("WAIT", self._replicas, _REPLICA_WAIT_MS))

@@ -92,16 +92,17 @@ class SentinelGroup(Topology):
         super().__init__(options)
 
     async def replicas(self, primary: Connection) -> int:
-        # A primary that is being replaced sees no replicas, so Sentinel's count holds as well.
+        # A primary that is cut off sees no replicas, so Sentinel's count holds as well.
         sentinel = self._sentinel.sentinels[0]
         state = await sentinel.sentinel_master(self._name)
         if (state["ip"], state["port"]) != (primary.host, primary.port):
             raise RedisError("the primary has changed")
-        replacing = "failover_in_progress" in state["flags"]
+        if "failover_in_progress" in state["flags"]:
+            raise RedisError("the primary is being replaced")
         known = sum(
             not (replica["is_sdown"] or replica["is_disconnected"])
             and replica["last-ok-ping-reply"] <= _SILENCE_S * 1000
-            and (replacing or replica["master-link-status"] == "ok")
+            and replica["master-link-status"] == "ok"
             for replica in await sentinel.sentinel_slaves(self._name)
         )
         return max(known, await super().replicas(primary))
