@@ -19,10 +19,6 @@ local function spend_one(op, accounts, measure)
   for index, account in ipairs(accounts) do
     if binds(op.plan.targets[index], measure) then
       add_amounts(account.spent, one, 1)
-      -- The peak, since a call that is refunded later still needed room under the cap.
-      if account.needed and op.ticket then
-        account.needed[measure] = math.max(account.needed[measure] or 0, account.spent[measure])
-      end
     end
   end
   return nil, found
