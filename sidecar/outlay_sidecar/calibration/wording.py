@@ -13,6 +13,7 @@ from outlay_sidecar.calibration.runs import (
 from outlay_sidecar.calibration.what_if import Saving, WhatIf
 from outlay_sidecar.cli import amounts
 from outlay_sidecar.money import format_usd
+from outlay_sidecar.wording import limit_name
 
 SAVING_HEADINGS = (
     "service",
@@ -70,7 +71,7 @@ def verdict(group: Group, min_runs: int) -> str:
 def notes(group: Group, runs: ServiceRuns, min_runs: int) -> Iterator[str]:
     """Whatever was left out of the figures, or should change how they are read."""
     if group.cut_off:
-        causes = ", ".join(f"{n:,} by {amounts.limit_name(x)}" for x, n in group.cut_off_by.items())
+        causes = ", ".join(f"{n:,} by {limit_name(x)}" for x, n in group.cut_off_by.items())
         yield f"Cut off, and left out of the figures: {causes}."
     if group.cut_off * 20 > group.runs + group.cut_off:
         yield (
@@ -88,7 +89,7 @@ def notes(group: Group, runs: ServiceRuns, min_runs: int) -> Iterator[str]:
             "price. Add the model under `models` in the policy."
         )
     for limit in HELD_LIMITS:
-        advice, name = group.limits[limit], amounts.limit_name(limit)
+        advice, name = group.limits[limit], limit_name(limit)
         if advice.unbounded:
             result = "none is recommended" if advice.recommended is None else "counted as stopped"
             yield (

@@ -5,15 +5,7 @@ from datetime import datetime
 from typing import Any
 
 from outlay_sidecar.money import format_usd
-
-_NOUNS = {
-    "model_requests": "model request",
-    "input_tokens": "input token",
-    "output_tokens": "output token",
-    "turns": "turn",
-    "writes": "write",
-    "destructive": "destructive call",
-}
+from outlay_sidecar.wording import NOUNS, counted, limit_name
 
 
 def amount(name: str, value: int) -> str:
@@ -26,16 +18,12 @@ def amount(name: str, value: int) -> str:
 def amounts(by_measure: Mapping[str, int]) -> str:
     """`$0.25, 3 model requests`: whatever is not zero, cost first."""
     parts = [format_usd(nanos)] if (nanos := by_measure.get("cost_nanos")) else []
-    for measure, noun in _NOUNS.items():
+    for measure in NOUNS:
         if count := by_measure.get(measure):
-            parts.append(f"{count:,} {noun}{'' if count == 1 else 's'}")
+            parts.append(counted(measure, count))
     if ms := by_measure.get("wall_ms"):
         parts.append(duration(ms))
     return ", ".join(parts)
-
-
-def limit_name(name: str) -> str:
-    return "max_cost" if name == "max_cost_nanos" else name
 
 
 def limit(name: str, value: int) -> str:

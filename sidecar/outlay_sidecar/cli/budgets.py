@@ -11,6 +11,7 @@ from outlay_sidecar.cli import amounts
 from outlay_sidecar.cli.client import call, connect, connect_to_raise_caps
 from outlay_sidecar.cli.options import JsonFlag, PolicyFlag, WhoFlag, login_name, with_limit_flags
 from outlay_sidecar.cli.output import print_json, print_line, print_table, say
+from outlay_sidecar.wording import limit_name
 
 _HEADINGS = ("budget", "by", "window", "limit", ">cap", ">spent", ">held", ">remaining", "resets")
 
@@ -100,7 +101,7 @@ def _counter_rows(counter: dict[str, Any]) -> Iterator[list[str]]:
             counter["budget"] + (" (shadow)" if counter["shadow"] else ""),
             amounts.attributes(counter["by"]),
             counter["window"] or "lifetime",
-            amounts.limit_name(name),
+            limit_name(name),
             amounts.amount(name, cap),
             ("<=" if is_bound else "") + amounts.amount(name, spent[measure]),
             amounts.amount(name, counter["held"].get(measure, 0)),

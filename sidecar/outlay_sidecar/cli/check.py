@@ -11,6 +11,7 @@ from outlay.errors import BudgetUnenforceable, ConfigError
 from outlay_sidecar.cli import amounts
 from outlay_sidecar.cli.options import JsonFlag
 from outlay_sidecar.cli.output import print_json, print_line, print_table, say
+from outlay_sidecar.wording import limit_name
 
 if TYPE_CHECKING:
     from outlay_sidecar.policy import Budget, Policy
@@ -43,7 +44,7 @@ def check(
     elif not gaps:
         _print_policy(file, policy, models)
     for gap in gaps:
-        heading = f"{gap['code']}: {amounts.limit_name(gap['limit'])} of budget {gap['budget']!r}"
+        heading = f"{gap['code']}: {limit_name(gap['limit'])} of budget {gap['budget']!r}"
         say(heading, *gap["message"].splitlines())
     if gaps:
         raise typer.Exit(1)

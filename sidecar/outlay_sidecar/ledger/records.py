@@ -187,11 +187,6 @@ def by_limit(amounts: Amounts) -> dict[str, int]:
     return {f"max_{measure}": amounts[measure] for measure in MEASURES if measure in amounts}
 
 
-def written(measure: str) -> str:
-    """The limit as people write it."""
-    return "max_cost" if measure == "cost_nanos" else f"max_{measure}"
-
-
 def series(*labels: str) -> str:
     """A tally's name: its label values, joined by tabs."""
     return "\t".join(label.replace("\t", " ")[:100] for label in labels)

@@ -5,7 +5,7 @@ from msgspec import json
 from outlay.protocol import LARGEST_AMOUNT
 from outlay_sidecar.ledger.keys import OWN_FIELD, Shard
 from outlay_sidecar.ledger.plans import Plan
-from outlay_sidecar.ledger.records import About, Account, Place, by_measure, written
+from outlay_sidecar.ledger.records import About, Account, Place, by_measure
 from outlay_sidecar.messages import Done
 from outlay_sidecar.policy.model import Budget
 from outlay_sidecar.service.engine import Engine
@@ -15,6 +15,7 @@ from outlay_sidecar.service.refusals import spelt_out
 from outlay_sidecar.service.runs import find_scope, read_hashes, read_own_accounts
 from outlay_sidecar.service.standing import current_counters
 from outlay_sidecar.views import Grant
+from outlay_sidecar.wording import written
 
 Accounts = dict[Place, tuple[About, Account]]
 

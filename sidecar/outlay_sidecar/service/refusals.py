@@ -4,21 +4,13 @@ import shlex
 from typing import Literal
 
 from outlay_sidecar.ledger.plans import Plan
-from outlay_sidecar.ledger.records import Answer, Obstacle, written
+from outlay_sidecar.ledger.records import Answer, Obstacle
 from outlay_sidecar.ledger.windows import iso_time
 from outlay_sidecar.messages import Decision, Refusal, Scoped
 from outlay_sidecar.money import format_usd
 from outlay_sidecar.service.engine import Engine
 from outlay_sidecar.telemetry import Exhaustion
-
-_NOUNS = {
-    "model_requests": "model request",
-    "turns": "turn",
-    "input_tokens": "input token",
-    "output_tokens": "output token",
-    "writes": "write",
-    "destructive": "destructive call",
-}
+from outlay_sidecar.wording import counted, written
 
 
 def _seconds(milliseconds: int) -> str:
@@ -30,7 +22,7 @@ def _amount(measure: str, value: int) -> str:
         return format_usd(value)
     if measure == "wall_ms":
         return _seconds(value)
-    return f"{value:,} {_NOUNS[measure]}{'' if value == 1 else 's'}"
+    return counted(measure, value)
 
 
 def spelt_out(by: dict[str, str]) -> str:
