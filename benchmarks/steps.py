@@ -11,9 +11,9 @@ from benchmarks.rig import Rig
 from outlay.formats import routes
 from outlay.formats.base import Request
 from outlay.formats.prompts import BILLED
-from outlay_sidecar.billing import Demand, Usage
 from outlay_sidecar.policy import parse_policy
 from outlay_sidecar.pricing import Catalog
+from outlay_sidecar.schema.billing import Demand, Usage
 
 
 def _microseconds(work: Callable[[], object], number: int, repeat: int = 7) -> float:

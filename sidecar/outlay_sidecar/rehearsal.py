@@ -16,10 +16,10 @@ from outlay.errors import ConfigError
 from outlay_sidecar.embedded.store import embedded_store
 from outlay_sidecar.policy import PolicySource, parse_policy
 from outlay_sidecar.policy.model import Policy
+from outlay_sidecar.schema.views import Verdict
 from outlay_sidecar.server import Options, running
 from outlay_sidecar.service import approvals
 from outlay_sidecar.service.problems import Rejected
-from outlay_sidecar.views import Verdict
 
 _POLL_S = 0.05
 

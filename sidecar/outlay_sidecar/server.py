@@ -14,7 +14,7 @@ from outlay_sidecar.api.access import Access
 from outlay_sidecar.api.app import create_app
 from outlay_sidecar.api.lines import Doorway
 from outlay_sidecar.api.stream import MAX_FRAME_BYTES
-from outlay_sidecar.ledger.lane import StoreUnavailable
+from outlay_sidecar.ledger.batches import StoreUnavailable
 from outlay_sidecar.ledger.store import Store
 from outlay_sidecar.policy import PolicySource
 from outlay_sidecar.service.engine import Engine

@@ -8,7 +8,7 @@ from outlay import holds
 from outlay.waiting import BLOCKING, run_blocking
 from outlay_sidecar.api import lines
 from outlay_sidecar.api.stream import MAX_FRAME_BYTES
-from outlay_sidecar.messages import Done, Hello
+from outlay_sidecar.schema.messages import Done, Hello
 from outlay_sidecar.service import dispatch
 from tests.rig.agents import HOUSE_MODEL
 

@@ -2,7 +2,7 @@ import time
 
 import pytest
 
-from outlay_sidecar.service import history
+from outlay_sidecar.reports import history
 from tests.rig.topologies import Cluster
 
 

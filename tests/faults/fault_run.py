@@ -17,7 +17,7 @@ from pathlib import Path
 
 import httpx2
 
-from outlay_sidecar.ledger.lane import RECOUNT_S
+from outlay_sidecar.ledger.batches import RECOUNT_S
 from tests.rig.agents import CENT, HOUSE_MODEL
 from tests.rig.programs import eventually, free_port
 from tests.rig.provider import Answer, Provider

@@ -9,8 +9,8 @@ import outlay
 from outlay import holds, scopes, session
 from outlay.settings import Settings
 from outlay.waiting import ASYNC
-from outlay_sidecar.ledger.lane import StoreUnavailable
-from outlay_sidecar.messages import Reserve
+from outlay_sidecar.ledger.batches import StoreUnavailable
+from outlay_sidecar.schema.messages import Reserve
 from outlay_sidecar.service.dispatch import HANDLERS
 from tests.rig.agents import CENT, HOUSE_MODEL
 from tests.rig.programs import eventually

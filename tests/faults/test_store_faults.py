@@ -4,7 +4,7 @@ import pytest
 import redis
 
 from outlay import ConfigError
-from outlay_sidecar.ledger import lane
+from outlay_sidecar.ledger import batches
 from tests.rig.agents import CENT, HOUSE_MODEL, Agent, scope
 from tests.rig.programs import eventually
 from tests.rig.relay import Relay
@@ -81,7 +81,7 @@ def test_a_script_call_whose_reply_is_lost_applies_once(sidecar, redis_server):
 def test_a_silent_server_gets_a_bounded_wait_and_one_log_line_each_way(
     sidecar, own_redis, caplog, monkeypatch
 ):
-    monkeypatch.setattr(lane, "TIMEOUT_S", 0.5)
+    monkeypatch.setattr(batches, "TIMEOUT_S", 0.5)
     agent = Agent(sidecar(HOUSE_MODEL, own_redis.url), ONE_DOLLAR)
     agent.spend(1)
     own_redis.process.send_signal(signal.SIGSTOP)
@@ -107,7 +107,7 @@ def test_a_full_server_refuses_and_loses_nothing(sidecar, own_redis):
 
 def test_overload_is_refused_at_once(sidecar, monkeypatch):
     agent = Agent(sidecar(HOUSE_MODEL), ONE_DOLLAR)
-    monkeypatch.setattr(lane, "MAX_WAITING", 0)
+    monkeypatch.setattr(batches, "MAX_WAITING", 0)
     assert "overloaded" in agent.reserve(1)["message"]
 
 

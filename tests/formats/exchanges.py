@@ -4,9 +4,9 @@ import msgspec
 
 from outlay.formats import routes
 from outlay.formats.base import Request
-from outlay_sidecar import billing
 from outlay_sidecar.policy import parse_policy
 from outlay_sidecar.pricing import Catalog
+from outlay_sidecar.schema import billing
 
 CLAUDE_ON_AWS = "us.anthropic.claude-sonnet-4-5-20250929-v1:0"
 # The provider, the path and the model that is used unless a test names another.

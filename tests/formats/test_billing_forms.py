@@ -6,7 +6,7 @@ import msgspec
 import pytest
 
 from outlay import billing as sent
-from outlay_sidecar import billing as checked
+from outlay_sidecar.schema import billing as checked
 
 
 def plain_type(hint):

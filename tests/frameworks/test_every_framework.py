@@ -10,7 +10,7 @@ from starlette.responses import PlainTextResponse
 from starlette.routing import Route
 
 import outlay
-from outlay_sidecar.money import format_usd
+from outlay.money import format_usd
 from tests.frameworks.crews import WAYS
 from tests.rig.trees import finished_runs, flatten, refusal_of, requests_in
 from tests.rig.web import under_uvicorn

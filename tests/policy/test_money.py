@@ -5,8 +5,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from outlay.errors import ConfigError
+from outlay.money import format_usd, usd_to_nanos
 from outlay.protocol import LARGEST_AMOUNT
-from outlay_sidecar.money import format_usd, usd_to_nanos
 
 
 @pytest.mark.parametrize(

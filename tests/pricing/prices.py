@@ -1,9 +1,9 @@
 from datetime import UTC, datetime
 from decimal import Decimal
 
-from outlay_sidecar.billing import Demand
 from outlay_sidecar.policy import parse_policy
 from outlay_sidecar.pricing import Catalog
+from outlay_sidecar.schema.billing import Demand
 
 NOW = datetime(2027, 1, 2, 12, 10, tzinfo=UTC)
 MILLION = 10**6

@@ -1,6 +1,6 @@
 import pytest
 
-from outlay_sidecar.billing import Usage
+from outlay_sidecar.schema.billing import Usage
 from tests.pricing.prices import MILLION, quote, usd
 
 

@@ -2,7 +2,7 @@ from datetime import timedelta
 
 import pytest
 
-from outlay_sidecar.billing import Demand, Usage
+from outlay_sidecar.schema.billing import Demand, Usage
 from tests.pricing.prices import MILLION, NOW, catalog, quote, usd
 
 STEEP = """{steep: {

@@ -4,7 +4,7 @@ import sys
 
 FIRST_QUOTE = """
 import sys
-from outlay_sidecar.billing import Demand
+from outlay_sidecar.schema.billing import Demand
 from outlay_sidecar.pricing import Catalog
 cost = Catalog({}).quote(Demand("openai", "gpt-4o", 1000, output_limit=0)).worst().cost_nanos
 print(cost, "genai_prices" in sys.modules)

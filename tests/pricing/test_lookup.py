@@ -4,8 +4,8 @@ import re
 
 import pytest
 
-from outlay_sidecar.billing import Demand, Usage
 from outlay_sidecar.pricing.tariffs import MOST_KEPT
+from outlay_sidecar.schema.billing import Demand, Usage
 from tests.pricing.prices import MILLION, catalog, quote, usd
 
 BEDROCK = "bedrock-runtime.{}.amazonaws.com".format

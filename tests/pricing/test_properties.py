@@ -7,8 +7,8 @@ import genai_prices
 import pytest
 from genai_prices.data_snapshot import get_snapshot
 
-from outlay_sidecar.billing import Demand, Usage
 from outlay_sidecar.pricing import directory
+from outlay_sidecar.schema.billing import Demand, Usage
 from tests.pricing.prices import NOW, catalog
 
 HOSTS = {

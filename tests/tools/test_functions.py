@@ -9,7 +9,7 @@ import pytest
 import outlay
 from outlay import session
 from outlay.protocol import LIMIT_NAMES
-from outlay_sidecar.calibration.records import PastRun
+from outlay_sidecar.schema.history import PastRun
 from tests.rig.programs import eventually
 from tests.tools.support import TOOLS, Shop, rows, tool_spend
 

@@ -18,7 +18,7 @@ from outlay_sidecar.api.access import Access
 from outlay_sidecar.api.endpoints import ENDPOINTS, Endpoint
 from outlay_sidecar.api.openapi import STATUS_OF_PROBLEM, openapi
 from outlay_sidecar.api.websocket import serve_websocket
-from outlay_sidecar.messages import Done, Problem
+from outlay_sidecar.schema.messages import Done, Problem
 from outlay_sidecar.service.dispatch import attempt
 from outlay_sidecar.service.engine import Engine
 from outlay_sidecar.service.problems import Rejected

@@ -6,12 +6,13 @@ from typing import Annotated, Any
 
 from msgspec import Meta, Struct
 
-from outlay_sidecar import views
 from outlay_sidecar.api.access import Role
-from outlay_sidecar.billing import Label
-from outlay_sidecar.calibration.records import History
-from outlay_sidecar.messages import Approval, Body, Done, Id, Status
-from outlay_sidecar.service import approvals, grants, history, runs, standing
+from outlay_sidecar.reports import history, runs, standing
+from outlay_sidecar.schema import views
+from outlay_sidecar.schema.billing import Label
+from outlay_sidecar.schema.history import History
+from outlay_sidecar.schema.messages import Approval, Body, Done, Id, Status
+from outlay_sidecar.service import approvals, grants
 from outlay_sidecar.service.dispatch import HANDLERS, dispatch
 from outlay_sidecar.service.engine import Engine
 

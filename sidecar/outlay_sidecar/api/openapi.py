@@ -7,7 +7,7 @@ from typing import Any
 import msgspec
 
 from outlay_sidecar.api.endpoints import ENDPOINTS, Endpoint
-from outlay_sidecar.messages import Context, Problem, ProblemKind
+from outlay_sidecar.schema.messages import Context, Problem, ProblemKind
 
 Schema = dict[str, Any]
 

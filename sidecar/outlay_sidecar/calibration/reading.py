@@ -8,8 +8,8 @@ import httpx2
 import msgspec
 
 from outlay.errors import SidecarUnavailable
-from outlay_sidecar.calibration.records import History, PastRun
 from outlay_sidecar.cli.client import call
+from outlay_sidecar.schema.history import History, PastRun
 
 
 def read_runs(client: httpx2.Client, since_ms: int) -> list[PastRun]:

@@ -10,7 +10,7 @@ from outlay_sidecar.calibration.plots import plot_of
 from outlay_sidecar.calibration.runs import ServiceRuns
 from outlay_sidecar.calibration.study import Study
 from outlay_sidecar.cli.output import plain
-from outlay_sidecar.wording import limit_name
+from outlay_sidecar.schema.wording import limit_name
 
 _MOST_PLOTTED = 100  # services; the plots of each are some 30 KB
 

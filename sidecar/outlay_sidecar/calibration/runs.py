@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
 from outlay.protocol import LIMIT_NAMES
-from outlay_sidecar.calibration.records import PastRun
+from outlay_sidecar.schema.history import PastRun
 
 COLUMN = {limit: column for column, limit in enumerate(LIMIT_NAMES)}
 COST = "max_cost_nanos"

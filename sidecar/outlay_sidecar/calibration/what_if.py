@@ -4,7 +4,6 @@ from collections.abc import Mapping
 
 from msgspec import Struct
 
-from outlay_sidecar.calibration.records import PastRun
 from outlay_sidecar.calibration.runs import (
     COLUMN,
     COST,
@@ -14,6 +13,7 @@ from outlay_sidecar.calibration.runs import (
     pools_tool_calls,
     stopped,
 )
+from outlay_sidecar.schema.history import PastRun
 
 
 class Saving(Struct):

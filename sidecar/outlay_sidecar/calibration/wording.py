@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from outlay.money import format_usd
 from outlay_sidecar.calibration.advice import Group
 from outlay_sidecar.calibration.runs import (
     COST,
@@ -12,8 +13,7 @@ from outlay_sidecar.calibration.runs import (
 )
 from outlay_sidecar.calibration.what_if import Saving, WhatIf
 from outlay_sidecar.cli import amounts
-from outlay_sidecar.money import format_usd
-from outlay_sidecar.wording import limit_name
+from outlay_sidecar.schema.wording import limit_name
 
 SAVING_HEADINGS = (
     "service",

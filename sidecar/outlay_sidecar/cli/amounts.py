@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from datetime import datetime
 from typing import Any
 
-from outlay_sidecar.money import format_usd
-from outlay_sidecar.wording import NOUNS, counted, limit_name
+from outlay.money import format_usd
+from outlay_sidecar.schema.wording import NOUNS, counted, limit_name
 
 
 def amount(name: str, value: int) -> str:

@@ -11,7 +11,7 @@ from outlay_sidecar.cli import amounts
 from outlay_sidecar.cli.client import call, connect, connect_to_raise_caps
 from outlay_sidecar.cli.options import JsonFlag, PolicyFlag, WhoFlag, login_name, with_limit_flags
 from outlay_sidecar.cli.output import print_json, print_line, print_table, say
-from outlay_sidecar.wording import limit_name
+from outlay_sidecar.schema.wording import limit_name
 
 _HEADINGS = ("budget", "by", "window", "limit", ">cap", ">spent", ">held", ">remaining", "resets")
 

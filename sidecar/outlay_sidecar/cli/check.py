@@ -11,7 +11,7 @@ from outlay.errors import BudgetUnenforceable, ConfigError
 from outlay_sidecar.cli import amounts
 from outlay_sidecar.cli.options import JsonFlag
 from outlay_sidecar.cli.output import print_json, print_line, print_table, say
-from outlay_sidecar.wording import limit_name
+from outlay_sidecar.schema.wording import limit_name
 
 if TYPE_CHECKING:
     from outlay_sidecar.policy import Budget, Policy

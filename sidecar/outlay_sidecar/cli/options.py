@@ -8,9 +8,9 @@ from typing import Annotated, Any
 import typer
 
 from outlay.errors import ConfigError
+from outlay.money import usd_to_nanos
 from outlay.protocol import LARGEST_AMOUNT
 from outlay.settings import variable
-from outlay_sidecar.money import usd_to_nanos
 
 JsonFlag = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 PolicyFlag = Annotated[

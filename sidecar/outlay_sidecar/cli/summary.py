@@ -3,9 +3,9 @@
 import shlex
 from typing import Any
 
+from outlay.money import format_usd
 from outlay_sidecar.cli import amounts
 from outlay_sidecar.cli.output import say
-from outlay_sidecar.money import format_usd
 
 _ENDINGS = {
     "ok": "finished",

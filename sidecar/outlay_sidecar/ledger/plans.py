@@ -8,7 +8,7 @@ from msgspec import Raw, json, msgpack
 
 from outlay_sidecar.ledger.keys import Shard
 from outlay_sidecar.ledger.records import About, Amounts, Booking, Place, Record, Rule, seal, series
-from outlay_sidecar.messages import Scope
+from outlay_sidecar.schema.messages import Scope
 
 
 class Upkeep(Record):

@@ -6,8 +6,8 @@ from typing import Any, Literal, TypeVar
 from msgspec import Raw, Struct, msgpack
 
 from outlay.protocol import LIMIT_NAMES, ToolBudget
-from outlay_sidecar.billing import Demand
-from outlay_sidecar.messages import Refusal
+from outlay_sidecar.schema.billing import Demand
+from outlay_sidecar.schema.messages import Refusal
 
 FORMAT_VERSION = 1
 

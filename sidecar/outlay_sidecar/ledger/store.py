@@ -10,8 +10,8 @@ from msgspec import json, msgpack
 
 from outlay.errors import ConfigError
 from outlay.protocol import MAX_WIDTH
+from outlay_sidecar.ledger.batches import Lane, Operation, StoreUnavailable
 from outlay_sidecar.ledger.keys import FORMAT_KEY, Shard, all_shards
-from outlay_sidecar.ledger.lane import Lane, Operation, StoreUnavailable
 from outlay_sidecar.ledger.records import FORMAT_VERSION, Answer, Format
 from outlay_sidecar.ledger.topology import FAILURES, reason_for, topology_for
 from outlay_sidecar.policy.model import Policy

@@ -12,7 +12,7 @@ import msgspec
 from msgspec import Meta, inspect
 
 from outlay.errors import ConfigError
-from outlay_sidecar.money import parse_decimal, parse_usd, usd_to_nanos
+from outlay.money import parse_decimal, parse_usd, usd_to_nanos
 from outlay_sidecar.policy.document import Mistake, Node
 from outlay_sidecar.policy.schema import Nanos, PolicyFile, Usd
 

@@ -2,10 +2,10 @@
 
 import json
 
-from outlay_sidecar.billing import Demand
 from outlay_sidecar.pricing.published import MEASURES
 from outlay_sidecar.pricing.resolver import ANY_HOST
 from outlay_sidecar.pricing.tariff import Tariff
+from outlay_sidecar.schema.billing import Demand
 
 _RATES = "usd_per_mtok: {input: USD, output: USD}"
 

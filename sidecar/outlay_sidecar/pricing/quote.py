@@ -2,11 +2,11 @@
 
 from typing import NamedTuple
 
-from outlay_sidecar.billing import Demand, Usage
 from outlay_sidecar.pricing.gaps import find_gaps
 from outlay_sidecar.pricing.rates import price, to_nanos
 from outlay_sidecar.pricing.tariff import Tariff, rates_for
 from outlay_sidecar.pricing.tariffs import Call, Tariffs, dearest_tariff
+from outlay_sidecar.schema.billing import Demand, Usage
 
 Totals = tuple[int, int, int]  # input tokens, output tokens, and cost before rounding
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from math import ceil
 
-from outlay_sidecar.money import NANOS_PER_USD
+from outlay.money import NANOS_PER_USD
 from outlay_sidecar.pricing.ladders import Card
 
 # Rates count in parts of a nano-dollar. The 9 keeps a price per hour exact for a second.

@@ -6,12 +6,12 @@ from typing import Any, NamedTuple
 
 from msgspec import DecodeError, Struct
 
-from outlay_sidecar import messages as m
-from outlay_sidecar.ledger.lane import StoreUnavailable
+from outlay_sidecar.ledger.batches import StoreUnavailable
+from outlay_sidecar.schema import messages as m
+from outlay_sidecar.schema.views import RunView
 from outlay_sidecar.service import approvals, reserving, scopes, settling
 from outlay_sidecar.service.engine import Engine, StalePlan
 from outlay_sidecar.service.problems import Rejected
-from outlay_sidecar.views import RunView
 
 
 class Handler(NamedTuple):

@@ -6,13 +6,13 @@ from msgspec import Raw, json
 
 from outlay.protocol import MAX_WIDTH, Rules
 from outlay_sidecar.ledger import keys
-from outlay_sidecar.ledger.lane import Operation
+from outlay_sidecar.ledger.batches import Operation
 from outlay_sidecar.ledger.plans import Plan
 from outlay_sidecar.ledger.records import Answer
 from outlay_sidecar.ledger.store import Store
-from outlay_sidecar.messages import Context
 from outlay_sidecar.policy.model import Policy
 from outlay_sidecar.pricing import Catalog
+from outlay_sidecar.schema.messages import Context
 from outlay_sidecar.service.planning import Planner
 from outlay_sidecar.service.problems import Rejected
 from outlay_sidecar.service.tickets import Tickets

@@ -6,16 +6,16 @@ from outlay.protocol import LARGEST_AMOUNT
 from outlay_sidecar.ledger.keys import OWN_FIELD, Shard
 from outlay_sidecar.ledger.plans import Plan
 from outlay_sidecar.ledger.records import About, Account, Place, by_measure
-from outlay_sidecar.messages import Done
 from outlay_sidecar.policy.model import Budget
+from outlay_sidecar.reports.runs import find_scope, read_hashes, read_own_accounts
+from outlay_sidecar.reports.standing import current_counters
+from outlay_sidecar.schema.messages import Done
+from outlay_sidecar.schema.views import Grant
+from outlay_sidecar.schema.wording import written
 from outlay_sidecar.service.engine import Engine
 from outlay_sidecar.service.planning import add_standing, shard_for
 from outlay_sidecar.service.problems import Rejected
 from outlay_sidecar.service.refusals import spelt_out
-from outlay_sidecar.service.runs import find_scope, read_hashes, read_own_accounts
-from outlay_sidecar.service.standing import current_counters
-from outlay_sidecar.views import Grant
-from outlay_sidecar.wording import written
 
 Accounts = dict[Place, tuple[About, Account]]
 

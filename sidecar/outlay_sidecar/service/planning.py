@@ -9,8 +9,8 @@ from outlay_sidecar.ledger.keys import OWN_FIELD, Shard
 from outlay_sidecar.ledger.plans import Plan, Target
 from outlay_sidecar.ledger.records import About, Rule, by_measure
 from outlay_sidecar.ledger.windows import window_around, window_name
-from outlay_sidecar.messages import Context, Scope
 from outlay_sidecar.policy.model import Budget, Policy
+from outlay_sidecar.schema.messages import Context, Scope
 from outlay_sidecar.service.problems import Rejected
 
 Attributes = dict[str, str]

@@ -1,6 +1,6 @@
 """Why a message was not carried out."""
 
-from outlay_sidecar.messages import Problem, ProblemKind
+from outlay_sidecar.schema.messages import Problem, ProblemKind
 
 
 class Rejected(Exception):

@@ -3,14 +3,14 @@
 import shlex
 from typing import Literal
 
+from outlay.money import format_usd
 from outlay_sidecar.ledger.plans import Plan
 from outlay_sidecar.ledger.records import Answer, Obstacle
 from outlay_sidecar.ledger.windows import iso_time
-from outlay_sidecar.messages import Decision, Refusal, Scoped
-from outlay_sidecar.money import format_usd
+from outlay_sidecar.schema.messages import Decision, Refusal, Scoped
+from outlay_sidecar.schema.wording import counted, written
 from outlay_sidecar.service.engine import Engine
 from outlay_sidecar.telemetry import Exhaustion
-from outlay_sidecar.wording import counted, written
 
 
 def _seconds(milliseconds: int) -> str:

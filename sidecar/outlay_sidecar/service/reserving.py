@@ -4,12 +4,12 @@ import random
 
 from msgspec.structs import replace
 
-from outlay_sidecar.billing import Demand
-from outlay_sidecar.ledger.lane import Operation
+from outlay_sidecar.ledger.batches import Operation
 from outlay_sidecar.ledger.plans import Plan
 from outlay_sidecar.ledger.records import Cut, Obstacle, Ticket, series
-from outlay_sidecar.messages import Decision, Reserve
 from outlay_sidecar.policy.model import Policy
+from outlay_sidecar.schema.billing import Demand
+from outlay_sidecar.schema.messages import Decision, Reserve
 from outlay_sidecar.service import refusals
 from outlay_sidecar.service.engine import Engine
 from outlay_sidecar.service.sizing import Sizing, with_more_input

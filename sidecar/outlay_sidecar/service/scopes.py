@@ -2,7 +2,8 @@
 
 from outlay_sidecar.ledger.keys import OWN_FIELD
 from outlay_sidecar.ledger.records import Ticket, by_limit, by_measure, series
-from outlay_sidecar.messages import (
+from outlay_sidecar.reports.runs import read_tree
+from outlay_sidecar.schema.messages import (
     ChargeTool,
     Close,
     Decision,
@@ -14,11 +15,10 @@ from outlay_sidecar.messages import (
     Turn,
     Welcome,
 )
+from outlay_sidecar.schema.views import RunView
 from outlay_sidecar.service import refusals
 from outlay_sidecar.service.engine import Engine
-from outlay_sidecar.service.runs import read_tree
 from outlay_sidecar.service.tickets import require_same_call, write_ticket
-from outlay_sidecar.views import RunView
 
 MEASURE_OF_EFFECT = {"write": "writes", "destructive": "destructive"}
 

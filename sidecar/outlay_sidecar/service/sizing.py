@@ -5,10 +5,10 @@ from bisect import bisect_left
 from msgspec.structs import replace
 
 from outlay.protocol import LARGEST_AMOUNT
-from outlay_sidecar.billing import Demand, Usage
 from outlay_sidecar.ledger.records import HOLDABLE, Amounts, by_measure
 from outlay_sidecar.policy.model import Policy
 from outlay_sidecar.pricing import Bill, Quote
+from outlay_sidecar.schema.billing import Demand, Usage
 
 _NO_WORST_CASE = (
     "This request has no worst case: {}. Put a use limit on the request where the provider has "

@@ -6,8 +6,8 @@ import logging
 from contextlib import suppress
 
 from outlay.errors import ConfigError
+from outlay_sidecar.ledger.batches import StoreUnavailable
 from outlay_sidecar.ledger.keys import OWN_FIELD, Shard
-from outlay_sidecar.ledger.lane import StoreUnavailable
 from outlay_sidecar.policy import PolicySource
 from outlay_sidecar.service import approvals, settling
 from outlay_sidecar.service.engine import Engine

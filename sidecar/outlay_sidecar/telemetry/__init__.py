@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING
 
 from msgspec import Struct
 
-from outlay_sidecar.ledger.lane import StoreUnavailable
+from outlay_sidecar.ledger.batches import StoreUnavailable
 from outlay_sidecar.ledger.store import Store
-from outlay_sidecar.messages import Approval, Close, Message, Problem
 from outlay_sidecar.policy import PolicySource
+from outlay_sidecar.schema.messages import Approval, Close, Message, Problem
 from outlay_sidecar.telemetry import instruments
 from outlay_sidecar.telemetry.events import Event, Exhaustion, approval_event, refusal_event
 from outlay_sidecar.telemetry.instruments import Point, Readings

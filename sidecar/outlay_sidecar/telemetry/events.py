@@ -6,8 +6,8 @@ import time
 from dataclasses import dataclass, field
 from datetime import datetime
 
-from outlay_sidecar.messages import Approval, Refusal
-from outlay_sidecar.views import ScopeView
+from outlay_sidecar.schema.messages import Approval, Refusal
+from outlay_sidecar.schema.views import ScopeView
 
 Attributes = dict[str, str | int | bool]
 

@@ -6,7 +6,14 @@ from typing import get_args
 
 from msgspec import Struct
 
-from outlay_sidecar.messages import AgentMessage, Decision, Message, Problem, ProblemKind, Reserve
+from outlay_sidecar.schema.messages import (
+    AgentMessage,
+    Decision,
+    Message,
+    Problem,
+    ProblemKind,
+    Reserve,
+)
 from outlay_sidecar.telemetry import instruments
 from outlay_sidecar.telemetry.instruments import Distribution, Point, Readings
 

@@ -6,11 +6,11 @@ from contextlib import suppress
 
 from msgspec import json
 
-from outlay_sidecar.ledger.lane import StoreUnavailable
+from outlay_sidecar.ledger.batches import StoreUnavailable
 from outlay_sidecar.ledger.store import Store
-from outlay_sidecar.messages import Close, Context
+from outlay_sidecar.reports.runs import find_scope, read_tree
+from outlay_sidecar.schema.messages import Close, Context
 from outlay_sidecar.service.problems import Rejected
-from outlay_sidecar.service.runs import find_scope, read_tree
 from outlay_sidecar.telemetry.events import Event, run_event
 
 _decode_context = json.Decoder(Context).decode

@@ -7,8 +7,8 @@ from typing import NamedTuple
 from outlay_sidecar.ledger.records import About, Account, by_measure
 from outlay_sidecar.ledger.store import Store
 from outlay_sidecar.policy.model import Policy
-from outlay_sidecar.service.runs import with_grants
-from outlay_sidecar.service.standing import counters_in_force
+from outlay_sidecar.reports.runs import with_grants
+from outlay_sidecar.reports.standing import counters_in_force
 from outlay_sidecar.telemetry import instruments as i
 from outlay_sidecar.telemetry.instruments import Point, Readings, in_metric_units, limit_label
 

@@ -12,9 +12,9 @@ from outlay_sidecar.ledger.keys import ABOUT_PREFIX, LINK_PREFIX, OWN_FIELD, Sha
 from outlay_sidecar.ledger.records import COUNTED, HOLDABLE, About, Account, Amounts, Rule, by_limit
 from outlay_sidecar.ledger.store import Store
 from outlay_sidecar.ledger.windows import iso_time
-from outlay_sidecar.messages import Status
+from outlay_sidecar.schema.messages import Status
+from outlay_sidecar.schema.views import Cap, RunView, ScopeView
 from outlay_sidecar.service.problems import Rejected
-from outlay_sidecar.views import Cap, RunView, ScopeView
 
 MAX_LINKED = 2_000  # runs and threads drawn in one tree
 MAX_SEARCHED = 10_000  # latest runs that a filter looks through

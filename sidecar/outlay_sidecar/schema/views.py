@@ -5,7 +5,7 @@ from typing import Annotated, Any
 from msgspec import Meta, Struct
 
 from outlay.protocol import ScopeKind
-from outlay_sidecar.messages import Approval, Attributes, Body, Id, Limits, Reason, Status
+from outlay_sidecar.schema.messages import Approval, Attributes, Body, Id, Limits, Reason, Status
 
 # By measure: model_requests, turns, input_tokens, output_tokens, cost_nanos, writes, destructive.
 Amounts = dict[str, int]

@@ -7,9 +7,9 @@ from outlay_sidecar.ledger.records import COUNTED, HOLDABLE, About, Account, by_
 from outlay_sidecar.ledger.store import Store
 from outlay_sidecar.ledger.windows import iso_time, window_around, window_name
 from outlay_sidecar.policy.model import Budget, Policy
+from outlay_sidecar.reports.runs import filled, read_own_accounts, read_trails, with_grants
+from outlay_sidecar.schema.views import Budgets, StandingView
 from outlay_sidecar.service.planning import rule_of
-from outlay_sidecar.service.runs import filled, read_own_accounts, read_trails, with_grants
-from outlay_sidecar.views import Budgets, StandingView
 
 MAX_COUNTERS = 20_000
 _PAGE = 250

@@ -16,7 +16,7 @@ from outlay.protocol import (
     ScopeKind,
     ToolBudget,
 )
-from outlay_sidecar.billing import Count, Demand, Label, Usage
+from outlay_sidecar.schema.billing import Count, Demand, Label, Usage
 
 Id = Annotated[str, Meta(min_length=1, max_length=MAX_ID_LENGTH)]
 Amount = Annotated[int, Meta(ge=0, le=LARGEST_AMOUNT)]

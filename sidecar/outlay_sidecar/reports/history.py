@@ -9,12 +9,12 @@ from typing import NamedTuple
 
 from msgspec import Struct, json
 
-from outlay_sidecar.calibration.records import NO_CAP_WOULD_DO, History, PastRun
 from outlay_sidecar.ledger.keys import ABOUT_PREFIX, OWN_FIELD
 from outlay_sidecar.ledger.records import MEASURES, Account
 from outlay_sidecar.ledger.store import Store
+from outlay_sidecar.reports.runs import read_account
+from outlay_sidecar.schema.history import NO_CAP_WOULD_DO, History, PastRun
 from outlay_sidecar.service.problems import Rejected
-from outlay_sidecar.service.runs import read_account
 
 # Neither the store nor the event loop can decide anything during a bite, so bites are small.
 BITE, PAGE = 125, 2_000
