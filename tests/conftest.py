@@ -8,7 +8,7 @@ from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 
-from outlay import scopes, session, startup
+from outlay import hooks, scopes, session
 from outlay.limits import checked_limits
 from tests.rig.provider import Provider
 from tests.rig.servers import RedisServer, Sidecar
@@ -77,12 +77,12 @@ def guarded(sidecar, monkeypatch):
             return handle.run(run_id or handle.run_id)
 
         handle.record = record
-        startup.activate()
+        hooks.activate()
         return handle
 
     yield start
     scopes.reset()
-    startup.deactivate()
+    hooks.deactivate()
 
 
 @pytest.fixture

@@ -6,14 +6,14 @@ PYTEST_DONT_REWRITE
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from outlay.blocks import Outcome as Outcome
-    from outlay.blocks import aremaining as aremaining
-    from outlay.blocks import aturn as aturn
-    from outlay.blocks import remaining as remaining
-    from outlay.blocks import run as run
-    from outlay.blocks import subagent as subagent
-    from outlay.blocks import thread as thread
-    from outlay.blocks import turn as turn
+    from outlay.api import Outcome as Outcome
+    from outlay.api import aremaining as aremaining
+    from outlay.api import aturn as aturn
+    from outlay.api import remaining as remaining
+    from outlay.api import run as run
+    from outlay.api import subagent as subagent
+    from outlay.api import thread as thread
+    from outlay.api import turn as turn
     from outlay.errors import BudgetBusy as BudgetBusy
     from outlay.errors import BudgetExhausted as BudgetExhausted
     from outlay.errors import BudgetUnenforceable as BudgetUnenforceable
@@ -28,12 +28,12 @@ if TYPE_CHECKING:
     from outlay.tools.count import budget_block as budget_block
     from outlay.tools.functions import dispatcher as dispatcher
     from outlay.tools.functions import tool as tool
+    from outlay.tools.notices import is_refusal as is_refusal
     from outlay.tools.operations import mark_duplicate as mark_duplicate
     from outlay.tools.operations import operation_key as operation_key
-    from outlay.tools.wording import is_refusal as is_refusal
 
 _PUBLIC = {
-    "blocks": "Outcome aremaining aturn remaining run subagent thread turn",
+    "api": "Outcome aremaining aturn remaining run subagent thread turn",
     "errors": "BudgetBusy BudgetExhausted BudgetUnenforceable ConfigError OutlayError "
     "SidecarUnavailable",
     "instrumentor": "OutlayInstrumentor",
@@ -41,7 +41,7 @@ _PUBLIC = {
     "tools.count": "abudget_block budget_block",
     "tools.functions": "dispatcher tool",
     "tools.operations": "mark_duplicate operation_key",
-    "tools.wording": "is_refusal",
+    "tools.notices": "is_refusal",
 }
 _MODULE_OF = {name: module for module, names in _PUBLIC.items() for name in names.split()}
 __all__ = sorted(_MODULE_OF)

@@ -4,7 +4,7 @@ import os
 from collections.abc import Collection
 from typing import Any
 
-from outlay import startup
+from outlay import hooks
 from outlay.errors import ConfigError
 
 # What OpenTelemetry's loader passes to every instrumentor.
@@ -16,7 +16,7 @@ class OutlayInstrumentor:
 
     @property
     def is_instrumented_by_opentelemetry(self) -> bool:
-        return startup.is_active()
+        return hooks.is_active()
 
     def instrumentation_dependencies(self) -> Collection[str]:
         return ()
@@ -29,12 +29,12 @@ class OutlayInstrumentor:
                 f"instrument() does not take {', '.join(names)}: set the sidecar with OUTLAY_URL, "
                 "and limits in its policy or with outlay.run()"
             )
-        if not startup.is_active() and not os.environ.get("OUTLAY_URL"):
+        if not hooks.is_active() and not os.environ.get("OUTLAY_URL"):
             raise ConfigError(
                 "OUTLAY_URL is not set: point it at `outlay serve`, "
                 "or start this program with `outlay run`"
             )
-        startup.activate()
+        hooks.activate()
 
     def uninstrument(self) -> None:
-        startup.deactivate()
+        hooks.deactivate()

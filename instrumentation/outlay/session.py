@@ -12,7 +12,8 @@ from functools import cached_property
 from time import monotonic
 from typing import TYPE_CHECKING
 
-from outlay import settings, spans, startup
+from outlay import hooks, settings, spans
+from outlay.client.channel import Link, Then
 from outlay.errors import (
     BudgetBusy,
     BudgetExhausted,
@@ -21,9 +22,8 @@ from outlay.errors import (
     OutlayError,
     SidecarUnavailable,
 )
-from outlay.link import Link, Then
+from outlay.modes import Mode
 from outlay.protocol import MAX_MESSAGE_BYTES, Message, Rules
-from outlay.waiting import Mode
 
 if TYPE_CHECKING:
     from outlay.scopes import Scope
@@ -195,7 +195,7 @@ def current() -> Session:
                 _session = Session()
                 _finish_at_exit()
         # Limits set in code must bind even where nothing turned the guard on at start-up.
-        startup.activate()
+        hooks.activate()
     return _session
 
 

@@ -113,10 +113,10 @@ def _sidecar(orders: dict[str, Any], home: Path) -> Iterator[int]:
 
 @contextmanager
 def _guarded_run(port: int, limits: dict[str, int]) -> Iterator[str]:
-    from outlay import scopes, session, startup
-    from outlay.waiting import BLOCKING, run_blocking
+    from outlay import hooks, scopes, session
+    from outlay.modes import BLOCKING, run_blocking
 
-    run_id, was_active = f"rehearsal-{session.new_id()}", startup.is_active()
+    run_id, was_active = f"rehearsal-{session.new_id()}", hooks.is_active()
     run = {"kind": "run", "id": run_id, "process": True, "limits": limits}
     scopes.reset()
     with pytest.MonkeyPatch.context() as patch:
@@ -128,9 +128,9 @@ def _guarded_run(port: int, limits: dict[str, int]) -> Iterator[str]:
         try:
             # So that the run has a record even if the agent does nothing.
             run_blocking(session.current().ask(BLOCKING, {"op": "remaining"}, scopes.current()))
-            startup.activate()
+            hooks.activate()
             yield run_id
         finally:
             scopes.reset()
             if not was_active:
-                startup.deactivate()
+                hooks.deactivate()

@@ -4,8 +4,8 @@ import socket
 
 import pytest
 
-from outlay import holds
-from outlay.waiting import BLOCKING, run_blocking
+from outlay.calls import holds
+from outlay.modes import BLOCKING, run_blocking
 from outlay_sidecar.api import lines
 from outlay_sidecar.api.stream import MAX_FRAME_BYTES
 from outlay_sidecar.schema.messages import Done, Hello

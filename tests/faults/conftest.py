@@ -1,7 +1,7 @@
 import pytest
 
-from outlay import holds
-from outlay.waiting import BLOCKING, run_blocking
+from outlay.calls import holds
+from outlay.modes import BLOCKING, run_blocking
 from tests.rig.servers import RedisServer
 
 

@@ -9,8 +9,9 @@ from pathlib import Path
 
 import pytest
 
-from outlay import ConfigError, holds, session
-from outlay.waiting import ASYNC
+from outlay import ConfigError, session
+from outlay.calls import holds
+from outlay.modes import ASYNC
 from tests.rig.agents import CENT, HOUSE_MODEL, Agent, scope
 from tests.rig.programs import eventually, free_port, require
 from tests.rig.servers import RedisServer

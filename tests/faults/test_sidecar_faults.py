@@ -6,9 +6,10 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import outlay
-from outlay import holds, scopes, session
+from outlay import scopes, session
+from outlay.calls import holds
+from outlay.modes import ASYNC
 from outlay.settings import Settings
-from outlay.waiting import ASYNC
 from outlay_sidecar.ledger.batches import StoreUnavailable
 from outlay_sidecar.schema.messages import Reserve
 from outlay_sidecar.service.dispatch import HANDLERS

@@ -11,7 +11,7 @@ from urllib.parse import unquote
 
 import pytest
 
-from outlay import holds
+from outlay.calls import holds
 from tests.formats.clients import anthropic_client, bedrock_client, google_client, openai_client
 from tests.rig.provider import Answer
 

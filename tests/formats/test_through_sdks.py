@@ -5,7 +5,7 @@ import base64
 import pytest
 
 import outlay
-from outlay import holds
+from outlay.calls import holds
 from tests.formats.clients import anthropic_client, google_client, openai_client
 from tests.formats.exchanges import assistant, text, user
 from tests.rig.provider import Answer

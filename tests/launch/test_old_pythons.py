@@ -8,7 +8,8 @@ from pathlib import Path
 
 import pytest
 
-from outlay import frameworks, sdks, startup
+from outlay import startup
+from outlay.hooks import frameworks, sdks
 from outlay_sidecar.launch.payload import write_payload
 
 

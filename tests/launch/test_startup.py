@@ -5,7 +5,7 @@ from importlib.machinery import PathFinder
 import pytest
 import wrapt
 
-from outlay.startup.imports import ImportWatcher
+from outlay.hooks.imports import ImportWatcher
 
 seen = []
 

@@ -16,7 +16,7 @@ from starlette.responses import PlainTextResponse, RedirectResponse
 from starlette.routing import Route
 
 import outlay
-from outlay.propagation import baggage
+from outlay.scopes import baggage
 from tests.rig.programs import free_port
 from tests.rig.trees import REQUEST, ask, requests_in
 from tests.rig.web import under_uvicorn

@@ -15,8 +15,8 @@ from concurrent.futures import ProcessPoolExecutor
 import outlay
 
 def spend(*_):
-    from outlay import holds
-    from outlay.waiting import BLOCKING, run_blocking
+    from outlay.calls import holds
+    from outlay.modes import BLOCKING, run_blocking
 
     demand = {"provider": "openai", "model": "gpt-4o", "input_tokens": 10, "output_limit": 10}
     run_blocking(holds.reserve(BLOCKING, demand)).settle({"input_tokens": 1, "output_tokens": 1})

@@ -20,7 +20,7 @@ from starlette.responses import PlainTextResponse, StreamingResponse
 from starlette.routing import Route
 
 import outlay
-from outlay.propagation.baggage import member_for
+from outlay.scopes.baggage import member_for
 from tests.rig.trees import ask, finished_runs, refusal_of, requests_in, run_away
 from tests.rig.web import under_hypercorn, under_uvicorn, under_werkzeug
 

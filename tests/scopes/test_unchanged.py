@@ -15,8 +15,8 @@ import aiohttp
 import httpcore2
 import uvloop
 
-from outlay.propagation import inbound
-from outlay.propagation.arrivals import Request
+from outlay.hooks.context import inbound
+from outlay.scopes.arrivals import Request
 
 
 def test_wrapped_functions_keep_their_kind_and_signature(guarded):

@@ -8,7 +8,7 @@ import openai
 import pytest
 
 import outlay
-from outlay import startup
+from outlay import hooks
 from outlay.errors import BudgetExhausted, BudgetUnenforceable, SidecarUnavailable
 from tests.rig.provider import Answer
 from tests.sdks.ways import ANSWER, CLAUDE, HELLO, POLICY, Call, ask, bedrock_client, charges
@@ -27,7 +27,7 @@ def test_instrumenting_twice_in_nested_scopes_charges_once(guarded, gpt, spans):
     from outlay.instrumentor import OutlayInstrumentor
 
     run = guarded(POLICY, max_cost=5)
-    startup.activate()
+    hooks.activate()
     OutlayInstrumentor().instrument()
     with outlay.thread("ticket", max_cost=2), outlay.subagent("helper", max_cost=1):
         gpt.chat.completions.create(**HELLO)
@@ -161,7 +161,7 @@ def test_the_token_counter_is_asked_only_before_a_refusal(way, guarded, provider
 
 
 def test_a_models_arn_keeps_its_encoding_when_tokens_are_counted():
-    from outlay.sdks.urllib3 import Urllib3Attempt
+    from outlay.hooks.http.urllib3 import Urllib3Attempt
 
     attempt = Urllib3Attempt.__new__(Urllib3Attempt)
     attempt.url = "https://host/model/arn%3Aaws%2Fname/converse?alt=sse&key=1"

@@ -3,9 +3,9 @@ import types
 
 import pytest
 
-from outlay import patching
 from outlay.errors import ConfigError
-from outlay.sdks import openai
+from outlay.hooks import patching
+from outlay.hooks.sdks import openai
 
 
 @pytest.fixture(autouse=True)

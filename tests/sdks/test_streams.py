@@ -10,7 +10,7 @@ import openai
 import pydantic
 import pytest
 
-from outlay import startup
+from outlay import hooks
 from outlay.errors import BudgetExhausted
 from tests.rig.programs import eventually
 from tests.sdks.ways import ANSWER, HELLO, POLICY, STREAMS, ask, charges
@@ -118,7 +118,7 @@ def test_raw_responses_keep_their_types(kind, stream, gzip, run, provider, gpt):
 
     with_outlay = types()
     assert charges(run) == BILLED
-    startup.deactivate()
+    hooks.deactivate()
     assert types() == with_outlay
     assert charges(run) == BILLED
 

@@ -8,7 +8,7 @@ from opentelemetry import baggage, context, propagate, trace
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import BatchSpanProcessor, SpanExporter
 
-from outlay.connection import Connection
+from outlay.client.connection import Connection
 from outlay.errors import BudgetExhausted
 from tests.rig.provider import Answer
 from tests.sdks.ways import ANSWER, AWS, COST_NANOS, HELLO, KEY, POLICY, ask

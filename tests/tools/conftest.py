@@ -1,6 +1,6 @@
 import pytest
 
-from outlay.frameworks import langchain_tools
+from outlay.hooks.frameworks import langchain_tools
 from outlay.tools import known
 
 

@@ -7,7 +7,7 @@ from urllib.parse import quote, unquote, urlsplit
 
 from outlay.calls.origin import Origin
 from outlay.formats.base import Json
-from outlay.waiting import Mode
+from outlay.modes import Mode
 
 if TYPE_CHECKING:
     from outlay.calls.tap import Tap

@@ -3,8 +3,8 @@
 import os
 
 from outlay.billing import Demand
+from outlay.calls.holds import Hold
 from outlay.formats.base import Format, Reply, Request
-from outlay.holds import Hold
 from outlay.spans import Attributes
 
 PROVIDER_NAMES = {"azure": "azure.ai.openai", "google": "gcp.gen_ai", "aws": "aws.bedrock"}

@@ -9,7 +9,7 @@ from outlay.calls.framing import AwsEvents, Framing, ServerSentEvents
 from outlay.errors import OutlayError
 from outlay.formats.base import Json, ToolCall
 from outlay.formats.fields import obj, objects
-from outlay.waiting import Mode
+from outlay.modes import Mode
 
 MEDIA_TYPES = ("audio/", "image/", "video/")
 

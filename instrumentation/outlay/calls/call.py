@@ -3,14 +3,14 @@
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 
-from outlay import holds, session, spans
+from outlay import session, spans
 from outlay.billing import Demand
-from outlay.calls import attributes, deferred
+from outlay.calls import attributes, deferred, holds
 from outlay.calls.stopped_spans import StoppedSpan
 from outlay.errors import OutlayError
 from outlay.formats.base import Format, Json, Reply, Request, ToolCall
+from outlay.modes import Mode
 from outlay.protocol import Message
-from outlay.waiting import Mode
 
 Counter = Callable[[], Awaitable[int | None]]
 Failure = BaseException | str | None

@@ -8,7 +8,7 @@ from outlay.calls.call import Call
 from outlay.calls.framing import json_object
 from outlay.formats.base import Request
 from outlay.formats.unbounded import Socket
-from outlay.waiting import Mode
+from outlay.modes import Mode
 
 OPENAI_PATH = re.compile(
     r"/(?P<name>realtime|responses|live(?=/sessions))(/translations|/sessions.*)?$"

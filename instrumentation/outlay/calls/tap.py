@@ -5,7 +5,7 @@ from collections.abc import AsyncIterable, AsyncIterator, Iterable, Iterator, Ma
 from outlay.calls import tunnel
 from outlay.calls.bodies import body_of
 from outlay.calls.call import Call
-from outlay.waiting import Mode, run_blocking
+from outlay.modes import Mode, run_blocking
 
 
 class Tap:

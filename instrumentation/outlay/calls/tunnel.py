@@ -4,7 +4,7 @@ from contextvars import ContextVar
 from typing import Any
 
 from outlay.errors import OutlayError
-from outlay.waiting import Mode
+from outlay.modes import Mode
 
 
 class _Carrier(BaseException):

@@ -3,7 +3,7 @@
 import os
 import sys
 
-from outlay.startup import activate
+from outlay.hooks import activate
 
 
 def start() -> None:

@@ -7,8 +7,8 @@ import os
 from functools import cache
 from typing import Any
 
+from outlay.hooks.imports import load
 from outlay.settings import resource
-from outlay.startup.imports import load
 
 _EXPORTERS = {
     "http/protobuf": "opentelemetry.exporter.otlp.proto.http.trace_exporter:OTLPSpanExporter",

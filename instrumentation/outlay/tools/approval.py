@@ -9,12 +9,12 @@ from typing import Any, Literal
 
 from outlay import scopes, session, spans
 from outlay.errors import SidecarUnavailable
+from outlay.modes import ASYNC, BLOCKING, Mode, run_blocking
 from outlay.protocol import MAX_REASON_LENGTH, Message, ToolCount
 from outlay.scopes import Scope
 from outlay.tools.count import read_budget
 from outlay.tools.effects import REQUEST_BUDGET
-from outlay.tools.wording import as_shown
-from outlay.waiting import ASYNC, BLOCKING, Mode, run_blocking
+from outlay.tools.notices import as_shown
 
 log = logging.getLogger("outlay")
 

@@ -3,9 +3,9 @@
 from typing import NamedTuple
 
 from outlay import session
+from outlay.modes import Mode
 from outlay.protocol import MAX_ID_LENGTH, Effect, Message
 from outlay.scopes import Scope
-from outlay.waiting import Mode
 
 
 class Charge(NamedTuple):

@@ -1,9 +1,9 @@
 """Reads the tool budget from the ledger."""
 
 from outlay import scopes, session
+from outlay.modes import ASYNC, BLOCKING, Mode, run_blocking
 from outlay.protocol import ToolBudget
-from outlay.tools import known, wording
-from outlay.waiting import ASYNC, BLOCKING, Mode, run_blocking
+from outlay.tools import known, notices
 
 
 async def read_budget(mode: Mode, scope: scopes.Scope) -> ToolBudget:
@@ -15,7 +15,7 @@ async def _block(mode: Mode) -> str:
     scope = await scopes.resolve(mode)
     budget = await read_budget(mode, scope)
     rules = await session.current().rules(mode)
-    return wording.block(budget, rules, known.latest_offer(scope.run_id)) if budget else ""
+    return notices.block(budget, rules, known.latest_offer(scope.run_id)) if budget else ""
 
 
 def budget_block() -> str:

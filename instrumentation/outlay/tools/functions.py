@@ -8,14 +8,14 @@ from functools import wraps
 from typing import Any, TypeVar, overload
 
 from outlay.errors import ConfigError
+from outlay.modes import ASYNC, BLOCKING, Mode, run_blocking
 from outlay.protocol import MAX_ID_LENGTH, Effect
 from outlay.tools import known
 from outlay.tools.approval import arequest_budget, request_budget
 from outlay.tools.effects import REQUEST_BUDGET, STRICTEST_FIRST, KeyRule, Tool
 from outlay.tools.keys import KEY_PARAMETER
+from outlay.tools.notices import ToolRefusal
 from outlay.tools.operations import Operation, perform, turn_away
-from outlay.tools.wording import ToolRefusal
-from outlay.waiting import ASYNC, BLOCKING, Mode, run_blocking
 
 T = TypeVar("T")
 Function = Callable[..., T]

@@ -17,11 +17,11 @@ from typing import NamedTuple
 
 from outlay import scopes, session
 from outlay.formats.base import Json, ToolCall
+from outlay.modes import Mode
 from outlay.protocol import Effect, Rules, ToolBudget
 from outlay.scopes import Scope
-from outlay.tools import charges, keys, known, wording
+from outlay.tools import charges, keys, known, notices
 from outlay.tools.effects import Tool, classify, effect_of
-from outlay.waiting import Mode
 
 log = logging.getLogger("outlay")
 
@@ -82,7 +82,7 @@ def _route_to(name: str, run_id: str) -> _Route:
 
 def note(budget: ToolBudget, rules: Rules, offered: list[str]) -> str | None:
     """The block that shows the model its count."""
-    return wording.block(budget, rules, offered) if budget and rules["show_tool_budget"] else None
+    return notices.block(budget, rules, offered) if budget and rules["show_tool_budget"] else None
 
 
 def watches(offered: list[str], scope: Scope, body: Json) -> bool:

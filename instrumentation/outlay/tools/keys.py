@@ -8,9 +8,9 @@ from enum import Enum
 from typing import Any
 
 from outlay import scopes, session
+from outlay.modes import Mode
 from outlay.protocol import Message, Rules
 from outlay.tools.effects import Tool, effect_in_policy
-from outlay.waiting import Mode
 
 KEY_PARAMETER = "idempotency_key"
 

@@ -8,13 +8,13 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Literal, TypeVar
 
-from outlay import scopes, session, settings, spans, startup
+from outlay import hooks, scopes, session, settings, spans
 from outlay.errors import BudgetExhausted, ConfigError
+from outlay.modes import Mode
 from outlay.protocol import Effect, Rules
-from outlay.tools import charges, gate, keys, known, wording
+from outlay.tools import charges, gate, keys, known, notices
 from outlay.tools.effects import Tool, classify
-from outlay.tools.wording import ToolRefusal
-from outlay.waiting import Mode
+from outlay.tools.notices import ToolRefusal
 
 log = logging.getLogger("outlay")
 
@@ -69,7 +69,7 @@ _running: ContextVar[Operation | None] = ContextVar("outlay_operation", default=
 
 
 def is_guarded() -> bool:
-    return startup.is_active() or bool(settings.variable("OUTLAY_URL"))
+    return hooks.is_active() or bool(settings.variable("OUTLAY_URL"))
 
 
 async def current_rules(mode: Mode) -> Rules:
@@ -125,7 +125,7 @@ async def _charge(
     error = BudgetExhausted(**charge.decision["refusal"])
     operation.span.fail(error)
     log.warning("Outlay refused the tool %r in run %r. %s", tool.name, scope.run_id, error)
-    return wording.refusal(tool, effect, charge.decision, rules, scope.run_id)
+    return notices.refusal(tool, effect, charge.decision, rules, scope.run_id)
 
 
 async def _execute(

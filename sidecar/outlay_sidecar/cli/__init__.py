@@ -7,9 +7,9 @@ import sys
 
 import typer
 
-from outlay import startup
+from outlay import hooks
 from outlay.errors import ConfigError, OutlayError
-from outlay.startup.imports import load
+from outlay.hooks.imports import load
 from outlay_sidecar.cli.output import say
 
 COMMANDS = {
@@ -36,7 +36,7 @@ HIDDEN_COMMANDS = {
 
 def main() -> None:
     # OUTLAY_URL turns the guard on in every Python process, and this one is no agent.
-    startup.deactivate()
+    hooks.deactivate()
     # Imports leave many objects and little garbage. Looking through them slows start and exit.
     gc.set_threshold(50_000)
     atexit.register(gc.freeze)

@@ -78,11 +78,11 @@ def put_payload_last():
 
 def start_guard():
     # type: () -> None
-    from outlay import startup
+    from outlay import hooks
 
     os.environ["OUTLAY_BOOT"] = BOOT
-    startup.activate()
-    startup.watcher.watch(
+    hooks.activate()
+    hooks.watcher.watch(
         "opentelemetry.instrumentation.auto_instrumentation",
         "outlay.startup.relaunch:keep_boot_first",
     )

@@ -1,0 +1,1 @@
+"""The HTTP libraries, where every model call is caught."""
