@@ -1,11 +1,12 @@
 """Checks the limits and names that code gives a scope."""
 
 from collections.abc import Mapping
-from decimal import Decimal, InvalidOperation
+from decimal import Decimal
 from difflib import get_close_matches
 from typing import TypedDict
 
 from outlay.errors import ConfigError
+from outlay.money import usd_to_nanos
 from outlay.protocol import LARGEST_AMOUNT, MAX_ATTRIBUTES, MAX_ID_LENGTH
 
 
@@ -36,16 +37,10 @@ def checked_limits(given: Mapping[str, object]) -> dict[str, int]:
 
 
 def _nanos(usd: object) -> int:
-    """Rounded down, so that a sum such as 0.1 + 0.2 is usable and never raises the cap."""
     try:
-        dollars = Decimal(str(usd))
-        if 0 <= dollars <= LARGEST_AMOUNT // 10**9:
-            return int(dollars.scaleb(9))
-    except InvalidOperation:
-        pass
-    raise ConfigError(
-        f"max_cost must be dollars, from 0 to {LARGEST_AMOUNT // 10**9:,}, not {usd!r}."
-    )
+        return usd_to_nanos(str(usd))
+    except ConfigError as error:
+        raise ConfigError(f"max_cost must be dollars: {error}.") from None
 
 
 def _checked_limit(name: str, value: object) -> int:

@@ -11,7 +11,7 @@ NANOS_PER_USD = 10**9
 
 # Commas and leading zeros are left out: they mean different amounts to different readers.
 _DECIMAL = re.compile(
-    r"((0|[1-9]\d{0,29}|[1-9]\d{0,2}(_\d{3}){1,9})(\.\d{0,30})?|\.\d{1,30})([eE][-+]?\d{1,2})?",
+    r"((0|[1-9]\d{0,29}|[1-9]\d{0,2}(_\d{3}){1,9})(\.\d{0,60})?|\.\d{1,60})([eE][-+]?\d{1,2})?",
     re.ASCII,
 )
 
@@ -34,8 +34,9 @@ def parse_usd(amount: str | float | Decimal) -> Fraction:
 
 
 def usd_to_nanos(amount: str | float | Decimal) -> int:
+    """Rounded down, so that a sum such as 0.1 + 0.2 is usable and never raises a cap."""
     nanos = parse_usd(amount) * NANOS_PER_USD
-    if nanos.denominator != 1:
+    if 0 < nanos < 1:
         raise ConfigError(f"'{amount}' is finer than a nano-dollar; use at most 9 decimal places")
     return int(nanos)
 

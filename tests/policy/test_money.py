@@ -5,6 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from outlay.errors import ConfigError
+from outlay.limits import checked_limits
 from outlay.money import format_usd, usd_to_nanos
 from outlay.protocol import LARGEST_AMOUNT
 
@@ -19,12 +20,14 @@ from outlay.protocol import LARGEST_AMOUNT
         ("0", 0),
         ("1999999.999999999", 1_999_999_999_999_999),
         (0.1, 100_000_000),
+        (0.1 + 0.2, 300_000_000),
         (1e-9, 1),
         (Decimal("8.2"), 8_200_000_000),
     ],
 )
 def test_amounts_are_exact(amount, nanos):
     assert usd_to_nanos(amount) == nanos
+    assert checked_limits({"max_cost": amount}) == {"max_cost_nanos": nanos}
 
 
 @pytest.mark.parametrize(
@@ -33,6 +36,7 @@ def test_amounts_are_exact(amount, nanos):
         ("-1", "negative"),
         ("-$1", "negative"),
         ("0.0000000001", "finer than a nano-dollar"),
+        (1e-12, "finer than a nano-dollar"),
         ("2000001", "largest amount"),
         ("1e99", "largest amount"),
         *((text, "not an amount") for text in ("1,000", "0,5", "010", "€2", "2k", "", "1/2")),
@@ -43,6 +47,8 @@ def test_amounts_are_exact(amount, nanos):
 def test_anything_else_is_refused(amount, cause):
     with pytest.raises(ConfigError, match=cause):
         usd_to_nanos(amount)
+    with pytest.raises(ConfigError, match=cause):
+        checked_limits({"max_cost": amount})
 
 
 def test_amounts_show_their_cents_and_every_digit_that_counts():
