@@ -5,6 +5,8 @@ from typing import Any, Literal, Required, TypedDict, get_args
 Message = dict[str, Any]
 Effect = Literal["read", "write", "destructive"]
 ScopeKind = Literal["run", "thread", "agent", "subagent"]
+# What a hook is needed for.
+Feature = Literal["model_calls", "tool_caps", "agent_scopes", "baggage"]
 
 LimitName = Literal[
     "max_model_requests",

@@ -127,7 +127,8 @@ def _guarded_run(port: int, limits: dict[str, int]) -> Iterator[str]:
             patch.delenv(name, raising=False)
         try:
             # So that the run has a record even if the agent does nothing.
-            run_blocking(session.current().ask(BLOCKING, {"op": "remaining"}, scopes.current()))
+            opening = {"op": "open", "takes_turn": False}
+            run_blocking(session.current().ask(BLOCKING, opening, scopes.current()))
             hooks.activate()
             yield run_id
         finally:

@@ -69,6 +69,7 @@ class Open(Scoped, tag="open"):
     """Open the innermost scope, or resume it. A new run takes a turn."""
 
     model: Label | None = None
+    takes_turn: bool = True
 
 
 class Close(Scoped, tag="close"):

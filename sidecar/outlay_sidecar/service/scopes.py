@@ -40,6 +40,7 @@ async def open_scope(engine: Engine, message: Open) -> Decision:
     if not (own := plan.innermost()):
         return Decision(decision="granted")
     operation = {"op": "open", "plan": plan.sealed, "subject": plan.subject(), "own": own}
+    operation["takes_turn"] = message.takes_turn
     if gaps := by_measure(engine.catalog.gaps_for(message.model)) if message.model else {}:
         operation["unknown"] = dict.fromkeys(gaps, True)
     answer = await engine.apply(plan, operation)

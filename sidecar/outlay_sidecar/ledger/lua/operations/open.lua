@@ -2,6 +2,7 @@
 --
 -- plan, subject  as for reserve
 -- own            the index of the scope's target
+-- takes_turn     false to record a run without starting it
 -- unknown        measures that cannot be bounded for the model that the scope will use
 --
 -- verdict: granted, with the scope's own `limits` as stored; exhausted; unenforceable
@@ -19,7 +20,7 @@ function operations.open(op)
     end
   end
   local shadows
-  if target.kind == 'run' and not scope.opened then
+  if target.kind == 'run' and op.takes_turn and not scope.opened then
     local refusal, found = spend_one(op, accounts, 'turns')
     if refusal then
       scope.ended_ms = now
