@@ -10,7 +10,7 @@ from benchmarks.report import row, table
 from benchmarks.rig import Rig
 from outlay.formats import routes
 from outlay.formats.base import Request
-from outlay.formats.prompts import BILLED
+from outlay.formats.memory import Memory
 from outlay_sidecar.policy import parse_policy
 from outlay_sidecar.pricing import Catalog
 from outlay_sidecar.schema.billing import Demand, Usage
@@ -26,13 +26,13 @@ def steps(_: Rig) -> None:
     _pricing()
 
 
-def _bounded(texts: list[str]) -> Callable[[], Request]:
+def _bounded(texts: list[str], memory: Memory) -> Callable[[], Request]:
     # Parsed anew, so that no string is the same object as one that is remembered.
     messages = json.loads(json.dumps([{"role": "user", "content": text} for text in texts]))
     body = {"model": "gpt-4o", "messages": messages}
 
     def bound() -> Request:
-        request = Request("openai", "POST", "api.openai.com", "/v1/chat/completions", body)
+        request = Request("openai", "POST", "api.openai.com", "/v1/chat/completions", body, memory)
         routes.find(request).demand(request)
         return request
 
@@ -51,10 +51,10 @@ def _bounding() -> None:
         ("10 MB in 40,000 messages, two of them new", turns, turns[:-2]),
         ("10 MB in 40,000 messages, all new", turns, []),
     ):
-        BILLED.clear()
+        memory = Memory()
         if billed:
-            _bounded(billed)().prompt.remember(1_000)
-        row(name, _microseconds(_bounded(texts), 3 if len(texts) > 1_000 else 200))
+            _bounded(billed, memory)().prompt.remember(1_000)
+        row(name, _microseconds(_bounded(texts, memory), 3 if len(texts) > 1_000 else 200))
 
 
 def _pricing() -> None:

@@ -4,6 +4,7 @@ import msgspec
 
 from outlay.formats import routes
 from outlay.formats.base import Request
+from outlay.formats.memory import Memory
 from outlay_sidecar.policy import parse_policy
 from outlay_sidecar.pricing import Catalog
 from outlay_sidecar.schema import billing
@@ -41,18 +42,21 @@ models:
   imagen-4.0-generate-001: {usd_per_unit: {images: 0.04}}
 """
 CATALOG = Catalog(parse_policy(POLICY).models)
+MEMORY = Memory()  # shared by the exchanges of one test
 
 
 class Exchange:
     """Everything that it hands out has passed the sidecar's own checks."""
 
-    def __init__(self, endpoint, body, *, model=None, host=None, path=None, **more):
+    def __init__(self, endpoint, body, *, model=None, host=None, path=None, memory=MEMORY, **more):
         provider, usual_path, usual_model = ENDPOINTS[endpoint]
         model = model or usual_model
         if "{}" not in usual_path:
             body = {"model": model} | body
         path = path or usual_path.format(model)
-        self.request = Request(provider, "POST", host or HOSTS[provider], path, body, **more)
+        self.request = Request(
+            provider, "POST", host or HOSTS[provider], path, body, memory, **more
+        )
         self.format = routes.find(self.request)
         self.demand = self.format.demand(self.request)
         self._checked_demand = msgspec.convert(self.demand, billing.Demand)
@@ -62,6 +66,10 @@ class Exchange:
     @property
     def bound(self):
         return None if self.demand.get("hidden_input") else self.demand["input_tokens"]
+
+    @property
+    def offered_tools(self):
+        return self.format.offered_tools(self.request)
 
     @property
     def usage(self):

@@ -9,6 +9,7 @@ import pytest
 
 from outlay.formats import endpoints, routes
 from outlay.formats.base import Request
+from outlay.formats.memory import Memory
 from tests.formats.exchanges import user
 
 STAINLESS_POST = re.compile(
@@ -85,7 +86,7 @@ def test_the_docs_list_every_billable_endpoint(provider):
 
 
 def post(provider, path, body=None, host="example.test", method="POST"):
-    return Request(provider, method, host, path, body or {})
+    return Request(provider, method, host, path, body or {}, Memory())
 
 
 @pytest.mark.parametrize("provider", endpoints.BY_PROVIDER)

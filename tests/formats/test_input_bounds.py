@@ -7,9 +7,16 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from outlay.billing import ANY_SHARE
-from outlay.formats.memory import Memory
-from outlay.formats.prompts import BILLED
-from tests.formats.exchanges import CONVERSATIONAL, Exchange, assistant, conversation, text, user
+from outlay.formats.memory import BoundedTable
+from tests.formats.exchanges import (
+    CONVERSATIONAL,
+    MEMORY,
+    Exchange,
+    assistant,
+    conversation,
+    text,
+    user,
+)
 
 LONG = "All work and no play. " * 2_000
 MARKER = {"type": "ephemeral"}
@@ -286,11 +293,11 @@ def test_one_conversation_keeps_only_its_last_turns():
     for turn in range(100):
         Exchange("chat", conversation("chat", *turns)).billed(9_000 + turn)
         turns += [f"answer {turn}", f"question {turn}"]
-    assert BILLED.used_bytes < 10 * len(LONG)
+    assert MEMORY.billed_prompts.used_bytes < 10 * len(LONG)
 
 
 def test_memory_forgets_the_oldest_and_refuses_what_cannot_fit():
-    memory = Memory(100_000)
+    memory = BoundedTable(100_000)
     for key in range(100):
         memory.put(key, f"value {key}", 10_000)
     memory.put("huge", "value", 100_000)

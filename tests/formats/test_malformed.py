@@ -81,7 +81,7 @@ def test_a_malformed_request_gives_a_demand_that_the_sidecar_accepts(endpoint):
             sent.append(exchange.limited(1_024))
         wire_format.count_request(request)
         assert all(isinstance(each, dict) for each in sent)
-        assert all(isinstance(name, str) for name in wire_format.offered_tools(request.body))
+        assert all(isinstance(name, str) for name in wire_format.offered_tools(request))
 
 
 @pytest.mark.parametrize("endpoint", ENDPOINTS)

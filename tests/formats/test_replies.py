@@ -6,6 +6,7 @@ import json
 import pytest
 
 from outlay.formats.base import Request, ToolCall
+from outlay.formats.memory import Memory
 from outlay.formats.unbounded import Socket
 from tests.formats.exchanges import Exchange, conversation, text
 
@@ -184,7 +185,9 @@ def test_invoke_model_falls_back_on_bedrocks_own_counts():
 
 
 def test_a_socket_has_usage_only_between_responses():
-    request = Request("openai", "GET", "api.openai.com", "/v1/realtime", {"model": "gpt-realtime"})
+    request = Request(
+        "openai", "GET", "api.openai.com", "/v1/realtime", {"model": "gpt-realtime"}, Memory()
+    )
     socket = Socket("a realtime socket")
     assert socket.demand(request)["unbounded"] == "a realtime socket"
     reply, report = socket.reply(request), TOKENS | {"output_token_details": {"audio_tokens": 15}}

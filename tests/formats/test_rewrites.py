@@ -144,7 +144,7 @@ def test_notes_do_not_pile_up_in_a_conversation_that_the_provider_keeps(endpoint
     ],
 )
 def test_the_tools_on_offer_are_those_that_the_client_runs(endpoint, body):
-    assert Exchange(endpoint, body).format.offered_tools(body) == ["a", "b"]
+    assert Exchange(endpoint, body).offered_tools == ["a", "b"]
 
 
 def thread_turn(previous, **body):
@@ -170,7 +170,7 @@ def test_a_thread_keeps_the_tools_of_its_first_request():
     thread_turn(None, tools=[{"name": "pay"}, search]).billed(10, id="msg_1")
     thread_turn("msg_1").billed(20, id="msg_2")
     third = thread_turn("msg_2")
-    assert third.format.offered_tools(third.request.body) == ["pay"]
+    assert third.offered_tools == ["pay"]
     assert third.demand["units"] == {"web_searches": 2}
 
 
@@ -184,7 +184,7 @@ def test_a_thread_keeps_the_tools_of_its_first_request():
     ],
 )
 def test_the_provider_may_keep_tools_that_the_request_does_not_list(endpoint, body):
-    assert Exchange(endpoint, body).format.offered_tools(body) == ["*"]
+    assert Exchange(endpoint, body).offered_tools == ["*"]
 
 
 VERTEX = "/v1/projects/p/locations/l/publishers"
@@ -218,7 +218,12 @@ def test_the_token_counter_is_free_and_its_answer_gets_a_margin(endpoint, path, 
     counter_path, body = exchange.format.count_request(request)
     assert counter_path.endswith(counter)
     assert set(body) == fields
-    assert routes.find(Request(request.provider, "POST", request.host, counter_path, body)) is None
+    assert (
+        routes.find(
+            Request(request.provider, "POST", request.host, counter_path, body, request.memory)
+        )
+        is None
+    )
     answer = dict.fromkeys(("input_tokens", "inputTokens", "totalTokens"), 10_000)
     assert 10_000 < exchange.format.read_count(answer, request) < 10_200
     assert exchange.format.read_count({"error": "no"}, request) is None

@@ -1,5 +1,6 @@
 """A model call's life in the ledger: reserved before it is sent, and ended when its reply is."""
 
+import os
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 
@@ -9,11 +10,15 @@ from outlay.calls import attributes, deferred, holds
 from outlay.calls.stopped_spans import StoppedSpan
 from outlay.errors import OutlayError
 from outlay.formats.base import Format, Json, Reply, Request, ToolCall
+from outlay.formats.memory import Memory
 from outlay.modes import Mode
 from outlay.protocol import Message
 
 Counter = Callable[[], Awaitable[int | None]]
 Failure = BaseException | str | None
+
+MEMORY = Memory()
+os.register_at_fork(after_in_child=MEMORY.after_fork)
 
 
 @dataclass(slots=True)
@@ -38,7 +43,7 @@ class Call:
         demand = wire_format.demand(request)
         if not rewritable:
             demand.pop("lowest_output_limit", None)
-        offered = wire_format.offered_tools(request.body)
+        offered = wire_format.offered_tools(request)
         call_span = _start_span(request, wire_format, demand)
         hold = None
         try:

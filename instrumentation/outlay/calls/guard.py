@@ -7,7 +7,7 @@ from typing import Any
 
 from outlay.calls import baggage, deferred, tunnel
 from outlay.calls.attempt import Attempt, Form
-from outlay.calls.call import Call
+from outlay.calls.call import MEMORY, Call
 from outlay.calls.flight import Flight, end_failed
 from outlay.calls.framing import json_object
 from outlay.calls.origin import Sending
@@ -44,7 +44,7 @@ async def _describe(attempt: Attempt) -> tuple[Request, bool]:
     """The request, and whether its body is JSON."""
     origin = attempt.origin
     request = Request(
-        origin.provider, attempt.method, attempt.host, attempt.path, {}, attempt.headers
+        origin.provider, attempt.method, attempt.host, attempt.path, {}, MEMORY, attempt.headers
     )
     if not routes.needs_body(request.provider, request.method, request.path):
         return request, False

@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 from urllib.parse import parse_qs
 
-from outlay.calls.call import Call
+from outlay.calls.call import MEMORY, Call
 from outlay.calls.framing import json_object
 from outlay.formats.base import Request
 from outlay.formats.unbounded import Socket
@@ -25,7 +25,7 @@ async def begin(
     model = next(iter(asked.get("model") or asked.get("deployment") or ()), "")
     if found := _recognise(host, path, model, headers):
         provider, name = found
-        request = Request(provider, "GET", host, path, {"model": model}, headers)
+        request = Request(provider, "GET", host, path, {"model": model}, MEMORY, headers)
         call, _ = await Call.begin(mode, request, Socket(f"a {name} socket"))
         return call
     return None

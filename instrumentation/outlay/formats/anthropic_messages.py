@@ -107,9 +107,11 @@ class Messages(Format):
         body = request.body
         lineage = ("messages", request.host, demand["model"], request.headers.get("anthropic-beta"))
         continues = threads.previous_id(body)
-        prompt = Prompt(MessagesMeter(body), lineage, listed(body.get("messages")), continues)
+        prompt = Prompt(
+            request.memory, MessagesMeter(body), lineage, listed(body.get("messages")), continues
+        )
         request.prompt = prompt
-        hosted = [tool for tool in threads.tools_of(body) if not _runs_on_client(tool)]
+        hosted = [tool for tool in threads.tools_of(request) if not _runs_on_client(tool)]
         edits = objects(obj(body.get("context_management")).get("edits"))
         compacts = _may_compact(edits, UNKNOWN if hosted else prompt.bound)
         # What is cleared from one request may be billed in the next.
@@ -141,14 +143,14 @@ class Messages(Format):
     def with_output_limit(self, body: Json, tokens: int, request: Request) -> Json:
         return {**body, "max_tokens": tokens}
 
-    def offered_tools(self, body: Json) -> list[str]:
-        tools = filter(_runs_on_client, threads.tools_of(body))
+    def offered_tools(self, request: Request) -> list[str]:
+        tools = filter(_runs_on_client, threads.tools_of(request))
         return [label(tool.get("name") or tool.get("type")) for tool in tools]
 
     def _with_note(self, body: Json, note: str, request: Request) -> Json:
         if body.get("thread"):
             # It keeps every turn and takes no new system prompt, so it is told only of changes.
-            if note == threads.last_note(body):
+            if note == threads.last_note(request):
                 return body
             note = SUPERSEDES + note
         *earlier, last = body["messages"]

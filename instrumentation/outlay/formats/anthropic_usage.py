@@ -54,7 +54,7 @@ class MessagesReply(Reply):
         calls += _tool_calls(objects(message.get("content")))
         self._identify(message.get("id"), message.get("model"))
         if self.id and self.request.body.get("thread"):
-            anthropic_threads.remember(self.id, self.request.body, self.request.note)
+            anthropic_threads.remember(self.id, self.request)
         self._report = dict(obj(message.get("usage")))
 
     def _bill_report(self) -> None:

@@ -8,6 +8,7 @@ from typing import Any
 from outlay.billing import Demand, Usage
 from outlay.formats.fields import MALFORMED, label
 from outlay.formats.fields import Json as Json
+from outlay.formats.memory import Memory
 from outlay.formats.prompts import Prompt
 
 # Among offered tools, stands for those that the provider keeps and the request does not list.
@@ -32,6 +33,7 @@ class Request:
     host: str
     path: str  # percent-decoded, without the query
     body: Json  # the JSON body or the form's fields; shared with the caller, so never changed
+    memory: Memory  # what the caller remembers of its earlier calls
     headers: Mapping[str, str] = field(default_factory=dict)  # by lower-case name
     size: int = 0  # bytes in the encoded body
     files: int | None = None  # how many files the form uploads
@@ -166,7 +168,7 @@ class Format(ABC):
         """Needed by formats whose demand can have a `lowest_output_limit`."""
         raise NotImplementedError
 
-    def offered_tools(self, body: Json) -> list[str]:
+    def offered_tools(self, request: Request) -> list[str]:
         """Names of the tools that the client would run."""
         return []
 

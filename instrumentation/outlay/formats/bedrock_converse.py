@@ -138,7 +138,9 @@ class Converse(BedrockFormat):
     def _bound(self, request: Request, demand: Demand) -> None:
         body, model = request.body, demand["model"]
         lineage = ("converse", request.host, model)
-        prompt = request.prompt = Prompt(ConverseMeter(body), lineage, listed(body.get("messages")))
+        prompt = request.prompt = Prompt(
+            request.memory, ConverseMeter(body), lineage, listed(body.get("messages"))
+        )
         extra = obj(body.get("additionalModelRequestFields"))
         for tool in objects(obj(body.get("toolConfig")).get("tools")):
             if hosted := tool.get("systemTool"):
@@ -165,7 +167,8 @@ class Converse(BedrockFormat):
         config = obj(body.get("inferenceConfig"))
         return {**body, "inferenceConfig": {**config, _limit_field(config): tokens}}
 
-    def offered_tools(self, body: Json) -> list[str]:
+    def offered_tools(self, request: Request) -> list[str]:
+        body = request.body
         is_managed = "promptVariables" in body or body.keys().isdisjoint({"messages", "toolConfig"})
         if is_managed:
             return [UNLISTED_TOOLS]

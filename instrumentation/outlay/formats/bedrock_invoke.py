@@ -170,8 +170,8 @@ class InvokeModel(BedrockFormat):
     def with_output_limit(self, body: Json, tokens: int, request: Request) -> Json:
         return _vendor(body).with_output_limit(body, tokens, request)
 
-    def offered_tools(self, body: Json) -> list[str]:
-        return _vendor(body).offered_tools(body)
+    def offered_tools(self, request: Request) -> list[str]:
+        return _vendor(request.body).offered_tools(request)
 
     def _with_note(self, body: Json, note: str, request: Request) -> Json:
         return _vendor(body).with_note(body, note, request)

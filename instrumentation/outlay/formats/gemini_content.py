@@ -140,7 +140,9 @@ class GenerateContent(GoogleFormat):
         body = request.body
         config = get(body, "generationConfig")
         lineage = ("gemini", request.host, demand["model"], label(get(config, "mediaResolution")))
-        prompt = request.prompt = Prompt(ContentMeter(body), lineage, listed(body.get("contents")))
+        prompt = request.prompt = Prompt(
+            request.memory, ContentMeter(body), lineage, listed(body.get("contents"))
+        )
         for tool in objects(listed(body.get("tools"))):
             for name, value in tool.items():
                 if value is not None and snake(name) not in CLIENT_TOOLS:
@@ -159,12 +161,12 @@ class GenerateContent(GoogleFormat):
         config = obj(body.get(field))
         return {**body, field: {**config, spelling(config, "maxOutputTokens"): tokens}}
 
-    def offered_tools(self, body: Json) -> list[str]:
-        if get(body, "cachedContent"):
+    def offered_tools(self, request: Request) -> list[str]:
+        if get(request.body, "cachedContent"):
             return [UNLISTED_TOOLS]
         return [
             label(function.get("name"))
-            for tool in listed(body.get("tools"))
+            for tool in listed(request.body.get("tools"))
             for function in objects(get(tool, "functionDeclarations"))
         ]
 

@@ -121,7 +121,9 @@ class Interactions(Format):
         body = request.body
         lineage = ("interactions", request.host, demand["model"])
         continues = label(body.get("previous_interaction_id"))
-        prompt = Prompt(InteractionMeter(body), lineage, listed(body.get("input")), continues)
+        prompt = Prompt(
+            request.memory, InteractionMeter(body), lineage, listed(body.get("input")), continues
+        )
         request.prompt = prompt
         for tool in objects(body.get("tools")):
             if tool.get("type") not in CLIENT_TOOLS:
@@ -139,8 +141,8 @@ class Interactions(Format):
         config = {**obj(body.get("generation_config")), "max_output_tokens": tokens}
         return {**body, "generation_config": config}
 
-    def offered_tools(self, body: Json) -> list[str]:
-        tools = objects(body.get("tools"))
+    def offered_tools(self, request: Request) -> list[str]:
+        tools = objects(request.body.get("tools"))
         return [label(tool.get("name")) for tool in tools if tool.get("type") == "function"]
 
     def _with_note(self, body: Json, note: str, request: Request) -> Json:

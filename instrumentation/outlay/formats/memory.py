@@ -1,45 +1,80 @@
-"""A table that forgets its oldest entries to stay within a size."""
+"""What one caller remembers of its earlier calls, in tables that cannot outgrow a size."""
 
-import os
 import threading
 from collections import OrderedDict
 from collections.abc import Hashable
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 Value = TypeVar("Value")
 
 ENTRY_BYTES = 512  # roughly what an entry costs before its content
 
 
-class Memory(Generic[Value]):
+class BoundedTable(Generic[Value]):
+    """A table that forgets its oldest entries to stay within a size. Threads may share it."""
+
     def __init__(self, capacity_bytes: int) -> None:
         self._capacity_bytes = capacity_bytes
         self.clear()
-        # Another thread may be halfway through a change at the moment of a fork.
-        os.register_at_fork(after_in_child=self._recover)
-
-    def clear(self) -> None:
-        self._lock = threading.Lock()
-        self._entries: OrderedDict[Hashable, tuple[Value, int]] = OrderedDict()
-        self.used_bytes = 0
 
     def get(self, key: Hashable) -> Value | None:
         entry = self._entries.get(key)
         return entry[0] if entry else None
 
     def put(self, key: Hashable, value: Value, size: int = 0, replaces: Hashable = None) -> None:
+        """Keep a value of about `size` bytes, and forget the entry under the key `replaces`."""
         size += ENTRY_BYTES
         if size > self._capacity_bytes:
             return
         with self._lock:
-            for old in (key, replaces):
-                if entry := self._entries.pop(old, None):
-                    self.used_bytes -= entry[1]
+            self._remove(key)
+            self._remove(replaces)
             self._entries[key] = value, size
             self.used_bytes += size
             while self.used_bytes > self._capacity_bytes:
-                self.used_bytes -= self._entries.popitem(last=False)[1][1]
+                self._remove(next(iter(self._entries)))
 
-    def _recover(self) -> None:
+    def pop(self, key: Hashable) -> Value | None:
+        with self._lock:
+            return self._remove(key)
+
+    def clear(self) -> None:
+        self._lock = threading.Lock()
+        self._entries: OrderedDict[Hashable, tuple[Value, int]] = OrderedDict()
+        self.used_bytes = 0
+
+    def after_fork(self) -> None:
+        """Start again if a thread of the parent process was halfway through a change."""
         if self._lock.locked():
             self.clear()
+
+    def _remove(self, key: Hashable) -> Value | None:
+        value, size = self._entries.pop(key, (None, 0))
+        self.used_bytes -= size
+        return value
+
+
+class Memory:
+    """Everything that one caller remembers. Callers that do not trust each other have one each.
+
+    A table of `Any` holds a class of the one module that uses it, which imports this one.
+    """
+
+    def __init__(self) -> None:
+        # Prompts that have been billed, which tighten the bounds of the prompts that extend them.
+        self.billed_prompts: BoundedTable[Any] = BoundedTable(64 << 20)
+        # The tokens to allow for a system prompt that a server adds, once a bill has shown one.
+        self.server_prompt_tokens: BoundedTable[int] = BoundedTable(1 << 20)
+        # Conversations that the provider keeps along with their tools, by their last reply's id.
+        self.threads: BoundedTable[Any] = BoundedTable(8 << 20)
+        # The most tokens in each item of output, since a later request may send only its id.
+        self.item_tokens: BoundedTable[int] = BoundedTable(16 << 20)
+
+    def clear(self) -> None:
+        for table in vars(self).values():
+            table.clear()
+
+    def after_fork(self) -> None:
+        """Call this in the child process, before any other thread uses the memory."""
+        for table in vars(self).values():
+            table.after_fork()

@@ -149,7 +149,9 @@ class Chat(ChoicesFormat):
     def _bound(self, request: Request, demand: Demand) -> None:
         body, model = request.body, demand["model"]
         lineage = ("chat", request.host, model)
-        prompt = Prompt(ChatMeter(request, model), lineage, listed(body.get("messages")))
+        prompt = Prompt(
+            request.memory, ChatMeter(request, model), lineage, listed(body.get("messages"))
+        )
         searches = _searches(body)
         fallbacks = listed(body.get("models"))
         # A router may pick another model next time, which counts the same text differently.
@@ -196,9 +198,15 @@ class Chat(ChoicesFormat):
             names = [heeded[0] if is_openai_model(request, self.model(request)) else "max_tokens"]
         return {**body, **{name: min(tokens, limit(body.get(name)) or tokens) for name in names}}
 
-    def offered_tools(self, body: Json) -> list[str]:
-        tools = [tool.get("function") or tool.get("custom") for tool in objects(body.get("tools"))]
-        return [label(tool.get("name")) for tool in objects(tools + listed(body.get("functions")))]
+    def offered_tools(self, request: Request) -> list[str]:
+        tools = [
+            tool.get("function") or tool.get("custom")
+            for tool in objects(request.body.get("tools"))
+        ]
+        return [
+            label(tool.get("name"))
+            for tool in objects(tools + listed(request.body.get("functions")))
+        ]
 
     def _with_note(self, body: Json, note: str, request: Request) -> Json:
         *earlier, last = body["messages"]

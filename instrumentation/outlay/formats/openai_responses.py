@@ -26,7 +26,6 @@ from outlay.formats.openai_common import (
 from outlay.formats.openai_images import MOST_INPUT_IMAGES, bound_images
 from outlay.formats.openai_responses_usage import (
     DEFAULT_IMAGE_MODEL,
-    ITEM_TOKENS,
     ResponsesReply,
     new_container_gigabytes,
 )
@@ -55,6 +54,10 @@ class ResponsesMeter(OpenAIMeter):
         *("input", "previous_response_id", "max_output_tokens", "max_tool_calls", "include"),
         *("background", "background_options", "truncation"),
     }
+
+    def __init__(self, request: Request, model: str) -> None:
+        super().__init__(request, model)
+        self._item_tokens = request.memory.item_tokens
 
     def head_field(self, name: str, value: Any) -> int:
         if name in ("conversation", "prompt"):
@@ -94,11 +97,11 @@ class ResponsesMeter(OpenAIMeter):
         return weight
 
     def _kept(self, item: Json) -> int:
-        tokens = ITEM_TOKENS.get(label(item.get("id")))
+        tokens = self._item_tokens.get(label(item.get("id")))
         return self.reasoning(UNKNOWN if tokens is None else tokens + ITEM_FRAME_TOKENS)
 
     def _reasoning(self, item: Json) -> int:
-        tokens = ITEM_TOKENS.get(label(item.get("id")))
+        tokens = self._item_tokens.get(label(item.get("id")))
         if not (item.get("encrypted_content") or item.get("content")):
             return self._kept(item)
         weight = self.fields(item)
@@ -139,7 +142,8 @@ class Responses(OpenAIFormat):
     def with_output_limit(self, body: Json, tokens: int, request: Request) -> Json:
         return {**body, "max_output_tokens": tokens}
 
-    def offered_tools(self, body: Json) -> list[str]:
+    def offered_tools(self, request: Request) -> list[str]:
+        body = request.body
         tools = objects(body.get("tools"))
         for item in objects(body.get("input")):
             if item.get("type") in ("additional_tools", "tool_search_output"):
@@ -181,7 +185,7 @@ class Compaction(Responses):
         fill_input(request, prompt, demand)
         demand["input_tokens"] += DEFINED_TOOL_TOKENS  # the instructions for the task
 
-    def offered_tools(self, body: Json) -> list[str]:
+    def offered_tools(self, request: Request) -> list[str]:
         return []
 
 
@@ -197,7 +201,7 @@ def _prompt(request: Request, model: str) -> Prompt:
     body = request.body
     lineage = ("responses", request.host, model, str(body.get("image")))
     continues = label(body.get("previous_response_id"))
-    return Prompt(ResponsesMeter(request, model), lineage, _items(body), continues)
+    return Prompt(request.memory, ResponsesMeter(request, model), lineage, _items(body), continues)
 
 
 def _items(body: Json) -> list[Any]:

@@ -3,13 +3,10 @@
 from outlay.billing import Usage
 from outlay.formats.base import Reply, ToolCall
 from outlay.formats.fields import Json, add_options, add_units, count, label, limit, obj, objects
-from outlay.formats.memory import Memory
 from outlay.formats.openai_common import DEFAULT_CACHE_TTL, read_usage
 from outlay.formats.openai_images import image_usage
 
 DEFAULT_IMAGE_MODEL = "gpt-image-1"
-# By the id of an output item, the most tokens that it can hold: a later request may send the id.
-ITEM_TOKENS: Memory[int] = Memory(16 << 20)
 
 _CLIENT_CALLS = {
     "computer_call": "computer",
@@ -56,7 +53,7 @@ class ResponsesReply(Reply):
     def _remember_output(self, usage: Usage, output: list[Json], stored: bool) -> None:
         for item in output:
             if item.get("type") in _WRITTEN_BY_MODEL and (item_id := label(item.get("id"))):
-                ITEM_TOKENS.put(item_id, usage["output_tokens"])
+                self.request.memory.item_tokens.put(item_id, usage["output_tokens"])
         if stored and self.id and (prompt := self.request.prompt):
             prompt.remember_reply(self.id, usage["input_tokens"], usage["output_tokens"])
 

@@ -11,7 +11,7 @@ from typing import Any
 
 from outlay.billing import ANY_SHARE, Demand
 from outlay.formats.fields import Json, add_options, add_units
-from outlay.formats.memory import Memory
+from outlay.formats.memory import BoundedTable, Memory
 from outlay.formats.meter import UNKNOWN, Meter, Traits
 from outlay.formats.snapshots import glimpse, snapshot, unmarked
 
@@ -40,9 +40,6 @@ class Billed:
     parent: Hashable = None
 
 
-BILLED: Memory[Billed] = Memory(64 << 20)
-# By lineage, the allowance for a server's own system prompt, once a bill has shown one.
-SERVERS_PROMPTS: Memory[int] = Memory(1 << 20)
 _NOTHING = Billed()
 _UNSEEN_HISTORY = Billed(weights={HISTORY: UNKNOWN})
 
@@ -55,10 +52,12 @@ class Prompt:
     """
 
     def __init__(
-        self, meter: Meter, lineage: Hashable, items: list[Any], continues: str = ""
+        self, memory: Memory, meter: Meter, lineage: Hashable, items: list[Any], continues: str = ""
     ) -> None:
         self.noted = False  # a note was added as a turn, which can make the provider drop reasoning
         self.is_whole = True  # the model reads exactly this prompt, once
+        self._billed: BoundedTable[Billed] = memory.billed_prompts
+        self._server_prompts = memory.server_prompt_tokens
         self._meter = meter
         self._lineage = lineage
         self._key: Hashable = None
@@ -70,7 +69,7 @@ class Prompt:
             if name not in meter.settings and value is not None
         }
         if continues:
-            earlier = BILLED.get((lineage, continues)) or _UNSEEN_HISTORY
+            earlier = self._billed.get((lineage, continues)) or _UNSEEN_HISTORY
         else:
             earlier = self._find_earlier(items) or self._find_opening(head, items) or _NOTHING
         self._grandparent = earlier.parent
@@ -85,7 +84,7 @@ class Prompt:
         self._all = _merge(list(self._traits.values()))
         if changed or earlier.noted:
             changed += earlier.latent
-        self._servers_prompt = SERVERS_PROMPTS.get(lineage) or 0
+        self._servers_prompt = self._server_prompts.get(lineage) or 0
         self.loose = meter.preamble_tokens + self._servers_prompt + sum(self._weights.values())
         tight = earlier.tokens + changed + added + self._all.drift + SEAM_TOKENS
         self.bound = min(self.loose, tight) if tight < UNKNOWN else self.loose
@@ -117,9 +116,11 @@ class Prompt:
             return
         if input_tokens > self.loose:
             unexplained = self._servers_prompt + input_tokens - self.loose
-            SERVERS_PROMPTS.put(self._lineage, min(input_tokens, unexplained + HIDDEN_BY_BYTES))
+            self._server_prompts.put(
+                self._lineage, min(input_tokens, unexplained + HIDDEN_BY_BYTES)
+            )
         elif input_tokens < self._servers_prompt:  # it is a part of every bill
-            SERVERS_PROMPTS.put(self._lineage, input_tokens)
+            self._server_prompts.put(self._lineage, input_tokens)
         parent = None if self._parent == self._key else self._parent
         billed = Billed(
             input_tokens,
@@ -133,9 +134,9 @@ class Prompt:
         )
         size = self.loose % UNKNOWN + self._all.media_bytes + ITEM_BYTES * len(self._items)
         # The parent stays, for requests that branch from it or are tried again.
-        BILLED.put(self._key, billed, size, replaces=parent and self._grandparent)
+        self._billed.put(self._key, billed, size, replaces=parent and self._grandparent)
         if self._opening and len(self._items) <= LONGEST_OPENING:
-            BILLED.put(self._opening, billed, size)
+            self._billed.put(self._opening, billed, size)
 
     def remember_reply(self, reply_id: str, input_tokens: int, output_tokens: int) -> None:
         """Remember the conversation that the provider now keeps under this id."""
@@ -152,7 +153,7 @@ class Prompt:
             latent=history.latent,
             noted=self.noted,
         )
-        BILLED.put((self._lineage, reply_id), billed, size)
+        self._billed.put((self._lineage, reply_id), billed, size)
 
     def _find_earlier(self, items: list[Any]) -> Billed | None:
         """The longest billed prompt that seems to be the start of this one."""
@@ -161,7 +162,7 @@ class Prompt:
             before = glimpse(items[length - 2]) if length > 1 else ""
             key = (self._lineage, length, last, before)
             self._key = self._key or key
-            if earlier := BILLED.get(key):
+            if earlier := self._billed.get(key):
                 self._parent = key
                 return earlier
             last = before
@@ -171,7 +172,7 @@ class Prompt:
         """How another conversation began, which probably had the same instructions and tools."""
         first = glimpse(items[0]) if len(items) > 1 else ""
         self._opening = (self._lineage, (first, *map(glimpse, head.values())))
-        earlier = BILLED.get(self._opening)
+        earlier = self._billed.get(self._opening)
         return earlier if earlier and len(earlier.items) <= len(items) else None
 
     def _take_head(self, head: Json, earlier: Billed) -> int:
