@@ -11,6 +11,7 @@ from outlay.protocol import (
     MAX_ID_LENGTH,
     MAX_REASON_LENGTH,
     Effect,
+    Feature,
     LimitName,
     Rules,
     ScopeKind,
@@ -211,10 +212,14 @@ class Done(Body):
 
 
 class Left(Body):
-    """By limit name, the least that any enforced budget has left after spend and holds."""
+    """By limit name, the least that any enforced budget has left after spend and holds.
+
+    `needs` lists the guard's features without which an enforced limit could be skipped here.
+    """
 
     remaining: dict[str, int]
     tools: ToolBudget
+    needs: list[Feature]
 
 
 ProblemKind = Literal[

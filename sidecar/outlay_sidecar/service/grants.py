@@ -23,7 +23,7 @@ Accounts = dict[Place, tuple[About, Account]]
 async def grant(engine: Engine, request: Grant) -> Done:
     if bool(request.run_id) == bool(request.budget):
         raise Rejected("invalid", "Name either a run or a standing budget to top up.")
-    shard, accounts = await (_of_scope if request.run_id else _of_standing)(engine, request)
+    shard, accounts, plan = await (_of_scope if request.run_id else _of_standing)(engine, request)
     _require_useful(request, accounts)
 
     key, [trail] = shard.grant(request.id), {shard.trail(place[0]) for place in accounts}
@@ -35,25 +35,33 @@ async def grant(engine: Engine, request: Grant) -> Done:
         "amounts": by_measure(request.add),
         "subject": json.encode({"who": request.who, "why": request.why}).decode(),
     }
-    await engine.store.run(shard, operation, [key, trail, *(place[0] for place in accounts)])
+    keys = [key, trail, *(place[0] for place in accounts)]
+    if plan:
+        await engine.apply(plan, operation | {"plan": plan.sealed}, keys)
+    else:
+        await engine.store.run(shard, operation, keys)
     return Done()
 
 
-async def _of_scope(engine: Engine, request: Grant) -> tuple[Shard, Accounts]:
+async def _of_scope(engine: Engine, request: Grant) -> tuple[Shard, Accounts, Plan | None]:
     """The scope's own account, and those of its budgets that count apart."""
     try:
         shard, key = await find_scope(engine.store, request.run_id or "")
     except Rejected as unknown:
         raise Rejected("not_found", f"{unknown} For a standing budget, use `--budget`.") from None
     [scope] = await read_hashes(engine.store, [key])
-    return shard, {
-        (key, field, 0): (about, account)
-        for field, (about, account) in scope.accounts.items()
-        if field == OWN_FIELD or (about.kind == "apart" and about.parent == OWN_FIELD)
-    }
+    return (
+        shard,
+        {
+            (key, field, 0): (about, account)
+            for field, (about, account) in scope.accounts.items()
+            if field == OWN_FIELD or (about.kind == "apart" and about.parent == OWN_FIELD)
+        },
+        None,
+    )
 
 
-async def _of_standing(engine: Engine, request: Grant) -> tuple[Shard, Accounts]:
+async def _of_standing(engine: Engine, request: Grant) -> tuple[Shard, Accounts, Plan | None]:
     """The counter's account in this window. The policy's budgets need not have been used yet."""
     store = engine.store
     for budget in engine.policy.budgets:
@@ -62,7 +70,7 @@ async def _of_standing(engine: Engine, request: Grant) -> tuple[Shard, Accounts]
     for shard in store.shards:
         async for key, about, account in current_counters(store, shard):
             if about.name == request.budget and about.attributes == request.by:
-                return shard, {(key, OWN_FIELD, about.resets_ms or 0): (about, account)}
+                return shard, {(key, OWN_FIELD, about.resets_ms or 0): (about, account)}, None
     whose = f" for {spelt_out(request.by)}" if request.by else ""
     raise Rejected(
         "not_found",
@@ -73,7 +81,7 @@ async def _of_standing(engine: Engine, request: Grant) -> tuple[Shard, Accounts]
 
 async def _of_policy_budget(
     engine: Engine, budget: Budget, by: dict[str, str]
-) -> tuple[Shard, Accounts]:
+) -> tuple[Shard, Accounts, Plan | None]:
     if by.keys() != set(budget.by):
         wanted = ", ".join(budget.by) or "nothing"
         raise Rejected(
@@ -82,10 +90,9 @@ async def _of_policy_budget(
     fixed = {name: globs[0] for name, globs in budget.match.items()}
     plan = Plan(shard_for(engine.policy, fixed | by), [], [], [])
     add_standing(plan, budget, by, engine.store.now_ms(plan.shard))
-    await engine.apply(plan, {"op": "remaining", "plan": plan.sealed})
     [found] = await read_own_accounts(engine.store, [plan.places[0][0]])
-    assert found
-    return plan.shard, {plan.places[0]: (plan.abouts[0], found[1])}
+    account = found[1] if found else Account(spent={}, held={}, started_ms=0, active_ms=0)
+    return plan.shard, {plan.places[0]: (plan.abouts[0], account)}, plan
 
 
 def _require_useful(request: Grant, accounts: Accounts) -> None:

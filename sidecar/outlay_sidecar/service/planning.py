@@ -1,9 +1,11 @@
 """Works out which accounts and rules apply to a caller."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from fnmatch import fnmatchcase
 from functools import cached_property
 
+from outlay.protocol import Feature
 from outlay_sidecar.ledger import keys
 from outlay_sidecar.ledger.keys import OWN_FIELD, Shard
 from outlay_sidecar.ledger.plans import Plan, Target
@@ -84,6 +86,16 @@ class _Sight:
                 seen.append(by)
                 yield by, view
 
+    def could_match(self, budget: Budget, unknown: Iterable[str]) -> bool:
+        """Whether the budget matches, if the `unknown` attributes may have any value."""
+        known = replace(budget, match={k: v for k, v in budget.match.items() if k not in unknown})
+        return any(matches(known, view) for view in self._views)
+
+    def could_match_inside(self, budget: Budget) -> bool:
+        """The same for a scope yet to begin, which has a new name and may add attributes."""
+        unset = budget.match.keys() - self._views[-1].keys()
+        return self.could_match(budget, {*CALL_ATTRIBUTES, "name", "agent", *unset})
+
 
 class Planner:
     """Builds one plan. `call` holds the model and provider of a model request."""
@@ -115,6 +127,44 @@ class Planner:
                     elif not budget.shadow:
                         self._reject_spanning(f"Budget {budget.name!r}")
         return self._plan
+
+    def needs(self, capped: Iterable[str]) -> list[Feature]:
+        """`capped` has the measures that the ledger found limits on, stored ones included."""
+        policy = self._policy
+        enforced = [budget for budget in policy.budgets if not budget.shadow]
+        here = {*capped, *(m for b in enforced if self._binds(b) for m in by_measure(b.limits))}
+        inside = [
+            budget
+            for budget in enforced
+            if (budget.scope == "standing" or self._is_for_agents(budget))
+            and self._sights[-1].could_match_inside(budget)
+        ]
+        anywhere = here.union(*(by_measure(budget.limits) for budget in inside))
+        is_shared = policy.propagate_to or policy.trust_baggage or policy.run_boundary == "trace"
+        is_enforced = anywhere or any(map(self._sights[-1].could_match_inside, enforced))
+        needed: dict[Feature, object] = {
+            "model_calls": here - {"turns"},
+            "tool_caps": anywhere & {"writes", "destructive"},
+            "agent_scopes": any(map(self._is_for_agents, inside)),
+            "baggage": is_shared and is_enforced,
+        }
+        return [feature for feature, is_needed in needed.items() if is_needed]
+
+    def _binds(self, budget: Budget) -> bool:
+        """Whether the budget covers a call from here, to some model of some provider."""
+        if budget.scope == "standing":
+            return self._sights[-1].could_match(budget, CALL_ATTRIBUTES)
+        return any(
+            scope.kind == budget.scope and sight.could_match(budget, CALL_ATTRIBUTES)
+            for scope, sight in zip(self._scopes, self._sights, strict=True)
+        )
+
+    def _is_for_agents(self, budget: Budget) -> bool:
+        """Whether the budget depends on the scopes that a framework's hooks open."""
+        attributes = {*budget.match, *budget.by}
+        if budget.scope == "standing":
+            return bool(attributes & {"agent", "name"})
+        return budget.scope != "run" or "agent" in (self._policy.run_boundary, *attributes)
 
     def _add_scope(self, depth: int, parent: int | None) -> int | None:
         """Returns the number of the scope's own target, if it has one of its own in this shard."""

@@ -1,11 +1,14 @@
 """Opening and closing scopes, and what is spent outright in them: turns and tool calls."""
 
+from msgspec import json
+
 from outlay_sidecar.ledger.keys import OWN_FIELD
 from outlay_sidecar.ledger.records import Ticket, by_limit, by_measure, series
 from outlay_sidecar.reports.runs import read_tree
 from outlay_sidecar.schema.messages import (
     ChargeTool,
     Close,
+    Context,
     Decision,
     Done,
     Hello,
@@ -18,6 +21,7 @@ from outlay_sidecar.schema.messages import (
 from outlay_sidecar.schema.views import RunView
 from outlay_sidecar.service import refusals
 from outlay_sidecar.service.engine import Engine
+from outlay_sidecar.service.planning import Planner
 from outlay_sidecar.service.tickets import require_same_call, write_ticket
 
 MEASURE_OF_EFFECT = {"write": "writes", "destructive": "destructive"}
@@ -66,7 +70,10 @@ async def close_scope(engine: Engine, message: Close) -> RunView | Done:
 async def remaining(engine: Engine, message: Remaining) -> Left:
     plan = engine.plan(message.context)
     answer = await engine.apply(plan, {"op": "remaining", "plan": plan.sealed})
-    return Left(remaining=by_limit(answer.room), tools=answer.tools or {})
+    planner = Planner(engine.policy, json.decode(message.context, type=Context), {})
+    return Left(
+        remaining=by_limit(answer.room), tools=answer.tools or {}, needs=planner.needs(answer.room)
+    )
 
 
 async def take_turn(engine: Engine, message: Turn) -> Decision:

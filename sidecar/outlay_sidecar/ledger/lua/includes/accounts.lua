@@ -59,10 +59,15 @@ local function keep_up(account, target)
   end
 end
 
+-- Whether a calendar window has begun or ended since the sidecar made the plan.
+local function is_stale(plan)
+  return plan.until_ms and (now < plan.from_ms or now >= plan.until_ms)
+end
+
 -- Loads the accounts of a plan, making those that are new.
 -- Returns them, or nil and the answer to give instead.
 local function enter(plan, force_upkeep)
-  if plan.until_ms and (now < plan.from_ms or now >= plan.until_ms) then
+  if is_stale(plan) then
     return nil, {verdict = 'stale'}
   end
   local accounts, targets = {}, plan.targets

@@ -1,6 +1,7 @@
 -- grant: raises the caps on some accounts, once per `call` key.
 --
 -- places   the accounts, all of one key: see `revisit`
+-- plan     for a standing budget of the policy, whose account may have to be created first
 -- trail    where to record it
 -- amounts  by measure
 -- subject  who and why
@@ -8,6 +9,12 @@
 function operations.grant(op)
   if read_record(op.call) then
     return {repeated = true}
+  end
+  if op.plan then
+    local _, failure = enter(op.plan)
+    if failure then
+      return failure
+    end
   end
   for _, account in ipairs((revisit(op.places))) do
     raise_caps(account, op.amounts)

@@ -1,11 +1,23 @@
 -- remaining: what the enforced budgets of `plan` have left, by measure, and the tool budget.
+-- It writes nothing, so it neither creates a scope nor resumes one that has ended.
+
+-- A copy of what the caps depend on, since the batch's other operations share the account itself.
+local function peek_account(target)
+  local stored = read_field(target.key, target.field) or new_account()
+  return {
+    spent = stored.spent, held = stored.held, granted = stored.granted, started_ms = stored.started_ms,
+    limits = tighten(tighten(nil, stored.limits or NONE), target.limits or NONE),
+  }
+end
 
 function operations.remaining(op)
-  local accounts, failure = enter(op.plan)
-  if not accounts then
-    return failure
+  if is_stale(op.plan) then
+    return {verdict = 'stale'}
   end
-  local room
+  local accounts, room = {}, nil
+  for index, target in ipairs(op.plan.targets) do
+    accounts[index] = peek_account(target)
+  end
   for _, measure in ipairs(RUN_MEASURES) do
     local cap = tightest(op.plan, accounts, measure)
     room = cap and tighten(room, {[measure] = cap.remaining}) or room
