@@ -3,6 +3,7 @@
 import re
 from importlib.util import find_spec
 from pathlib import Path
+from urllib.parse import urlsplit
 
 import botocore.session
 import pytest
@@ -181,3 +182,36 @@ def test_plain_http_is_guarded_only_when_it_is_a_model_call(host, path, body, pr
 )
 def test_fetching_a_background_response_is_known_by_its_id(method, path, expected):
     assert routes.deferred_id(post("openai", path, method=method)) == expected
+
+
+OPENAI_SDK = {"user-agent": "OpenAI/Python 2"}
+GOOGLE_SDK = {"x-goog-api-client": "google-genai-sdk/2"}
+
+
+@pytest.mark.parametrize(
+    ("url", "headers", "expected"),
+    [
+        ("api.openai.com/v1/realtime", {}, ("openai", "", "a realtime socket")),
+        ("proxy.test/v1/realtime?model=m", {}, ("openai", "m", "a realtime socket")),
+        ("proxy.test/v1/responses", OPENAI_SDK, ("openai", "", "a responses socket")),
+        ("api.openai.com/v1/live/sessions/1", {}, ("openai", "", "a live socket")),
+        ("a.azure.com/openai/realtime?deployment=d", {}, ("azure", "d", "a realtime socket")),
+        ("proxy.test/ws/Service.BidiGenerateContent", {}, ("google", "", "a live socket")),
+        ("proxy.test/realtime?model=m", GOOGLE_SDK, ("google", "m", "a live socket")),
+        ("us-aiplatform.googleapis.com/ws", {}, ("google", "", "a live socket")),
+        ("chat.test/realtime", {}, None),
+        ("api.openai.com/v1/live", OPENAI_SDK, None),
+    ],
+)
+def test_a_socket_is_guarded_only_when_it_leads_to_a_model(url, headers, expected):
+    parts = urlsplit(f"wss://{url}")
+    found = routes.find_socket(parts.netloc, parts.path, parts.query, headers)
+    if found:
+        provider, model, wire_format = found
+        found = provider, model, wire_format.demand(post(provider, parts.path))["unbounded"]
+    assert found == expected
+
+
+def test_providers_have_their_opentelemetry_names():
+    names = [routes.otel_name(each) for each in ("openai", "azure", "anthropic", "google", "aws")]
+    assert names == ["openai", "azure.ai.openai", "anthropic", "gcp.gen_ai", "aws.bedrock"]

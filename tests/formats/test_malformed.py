@@ -4,6 +4,7 @@ import datetime
 
 import pytest
 
+from outlay.formats.fields import obj
 from tests.formats.exchanges import ENDPOINTS, Exchange, assistant, text, user
 from tests.formats.test_replies import REPLIES
 
@@ -90,6 +91,7 @@ def test_a_malformed_reply_gives_valid_usage_or_none(endpoint):
     for reply in [each for sample in [whole | REPLY, *events] for each in spoiled(sample)]:
         exchange = Exchange(endpoint, {"stream": True})
         exchange.reply.hides(reply)
+        exchange.reply.has_text(obj(reply))
         exchange.reply.read_event(reply)
         usage = exchange.answer(reply).usage
         assert usage is None or usage["input_tokens"] >= 0

@@ -256,3 +256,17 @@ def test_each_tool_call_for_the_client_is_seen_once(endpoint):
     body = conversation(endpoint, "Hi")
     assert Exchange(endpoint, body).answer(whole).calls == [ToolCall("c1", "pay")]
     assert Exchange(endpoint, body).stream(*events).calls == [ToolCall("c1", "pay")]
+
+
+@pytest.mark.parametrize(
+    ("endpoint", "event_with"),
+    [
+        ("chat", lambda words: {"choices": [{"delta": {"content": words}}]}),
+        ("completions", lambda words: {"choices": [{"text": words}]}),
+        ("gemini", lambda words: {"candidates": [{"content": {"parts": [{"text": words}]}}]}),
+    ],
+)
+def test_the_event_that_ends_a_reply_may_have_text(endpoint, event_with):
+    reply = Exchange(endpoint, {}).reply
+    assert reply.has_text(event_with("the end"))
+    assert not reply.has_text(event_with(""))

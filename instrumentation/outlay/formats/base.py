@@ -84,6 +84,10 @@ class Reply:
         """Whether the event exists only because `Format.prepare` asked for it."""
         return False
 
+    def has_text(self, event: Json) -> bool:
+        """Whether an event that reports hitting the output limit also has the last of the text."""
+        return False
+
     def _read(self, body: Json, calls: list[ToolCall]) -> None:
         """Add to `calls` before reading usage, so that bad usage hides no tool call."""
 

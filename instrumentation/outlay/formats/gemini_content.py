@@ -94,6 +94,10 @@ class ContentReply(Reply):
             return [call for chunk in body for call in self.read_event(chunk)]
         return super().read(body)
 
+    def has_text(self, event: Json) -> bool:
+        candidates = objects(event.get("candidates"))
+        return any(part.get("text") for candidate in candidates for part in _parts(candidate))
+
     def _read(self, body: Json, calls: list[ToolCall]) -> None:
         self._read_candidates(body, calls)
         self._read_usage(body["usageMetadata"])
@@ -111,7 +115,7 @@ class ContentReply(Reply):
         self._identify(body.get("responseId"), label(body.get("modelVersion")).rpartition("/")[2])
         for candidate in objects(body.get("candidates")):
             self._finish(candidate.get("finishReason"), "MAX_TOKENS")
-            for part in objects(obj(candidate.get("content")).get("parts")):
+            for part in _parts(candidate):
                 call = obj(part.get("functionCall"))
                 if name := label(call.get("name")):
                     calls.append(ToolCall(label(call.get("id")), name))
@@ -193,3 +197,7 @@ class GenerateContent(GoogleFormat):
         # The counter is not documented to count the thinking behind signatures.
         latent = request.prompt.latent if request.prompt else 0
         return tokens + latent if tokens and latent < UNKNOWN else None
+
+
+def _parts(candidate: Json) -> list[Json]:
+    return objects(obj(candidate.get("content")).get("parts"))

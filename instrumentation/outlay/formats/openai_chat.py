@@ -84,6 +84,10 @@ class ChoicesReply(Reply):
         event = obj(event)
         return bool(event.get("usage")) and not event.get("choices") and _lacks_usage(self.request)
 
+    def has_text(self, event: Json) -> bool:
+        choices = objects(event.get("choices"))
+        return any(each.get("text") or obj(each.get("delta")).get("content") for each in choices)
+
     def _read(self, body: Json, calls: list[ToolCall]) -> None:
         self._read_choices(body, "message", calls)
         self._read_usage(body, body["usage"])

@@ -1,13 +1,15 @@
 """Which format a request speaks. A format's module is imported when it is first needed."""
 
 import re
+from collections.abc import Mapping
 from functools import cache, lru_cache
 from pkgutil import resolve_name
+from urllib.parse import parse_qs
 
 from outlay.formats.base import Format, Request
 from outlay.formats.endpoints import AWS_SERVICES as AWS_SERVICES
 from outlay.formats.endpoints import BY_PROVIDER, VERTEX_TOKEN_COUNTER
-from outlay.formats.unbounded import Unbounded
+from outlay.formats.unbounded import Socket, Unbounded
 
 _DEFERRED = re.compile(r"/(responses|interactions)/([^/]+)(/cancel)?$")
 _PROVIDER_HOST = re.compile(
@@ -17,6 +19,8 @@ _PROVIDER_HOST = re.compile(
     r"|(?P<google>generativelanguage\.googleapis\.com)"
     r"|(?P<aws>bedrock(?:-agent)?-runtime(?:-fips)?\.[\w-]+\.amazonaws\.com))(?::\d+)?"
 )
+_OPENAI_SOCKET = re.compile(r"/(realtime|responses|live(?=/sessions))(/translations|/sessions.*)?$")
+_OTEL_NAMES = {"azure": "azure.ai.openai", "google": "gcp.gen_ai", "aws": "aws.bedrock"}
 
 
 def find(request: Request) -> Format | None:
@@ -41,6 +45,28 @@ def find_raw(request: Request) -> Format | None:
     if found is None or _PROVIDER_HOST.fullmatch(request.host):
         return found
     return found if isinstance(request.body, dict) and found.is_spoken_in(request) else None
+
+
+def find_socket(
+    host: str, path: str, query: str, headers: Mapping[str, str]
+) -> tuple[str, str, Format] | None:
+    """The provider, model and format of a WebSocket, or None if it leads to no model."""
+    asked = parse_qs(query)
+    model = (asked.get("model") or asked.get("deployment") or [""])[0]
+    by_google_sdk = "google-genai-sdk" in headers.get("x-goog-api-client", "")
+    on_google = host.endswith(("generativelanguage.googleapis.com", "aiplatform.googleapis.com"))
+    if by_google_sdk or on_google or "BidiGenerate" in path:
+        return "google", model, Socket("a live socket")
+    by_openai_sdk = "/Python " in headers.get("user-agent", "") or "x-stainless-lang" in headers
+    on_openai = host.endswith(("api.openai.com", ".azure.com"))
+    if (found := _OPENAI_SOCKET.search(path)) and (by_openai_sdk or on_openai or model):
+        return "azure" if "/openai/" in path else "openai", model, Socket(f"a {found[1]} socket")
+    return None
+
+
+def otel_name(provider: str) -> str:
+    """The provider's name in OpenTelemetry's `gen_ai.provider.name`."""
+    return _OTEL_NAMES.get(provider, provider)
 
 
 def deferred_id(request: Request) -> str | None:
