@@ -6,10 +6,10 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from outlay.billing import Demand, Usage
+from outlay.formats.bounds.prompts import Prompt
 from outlay.formats.fields import MALFORMED, label
 from outlay.formats.fields import Json as Json
 from outlay.formats.memory import Memory
-from outlay.formats.prompts import Prompt
 
 # Among offered tools, stands for those that the provider keeps and the request does not list.
 UNLISTED_TOOLS = "*"

@@ -48,15 +48,15 @@ def _compile(paths: str) -> re.Pattern[str]:
 
 OPENAI = Endpoints(
     metered={
-        "openai_chat:Chat": "/chat/completions",
-        "openai_responses:Responses": "/responses",
-        "openai_responses:Compaction": "/responses/compact",
-        "openai_responses:Decisions": "/decisions",
-        "openai_completions:Completions": "/completions",
-        "openai_embeddings:Embeddings": "/embeddings",
-        "openai_images:Images": "/images/generations /images/edits /images/variations",
-        "openai_audio:Speech": "/audio/speech",
-        "openai_audio:Transcription": "/audio/transcriptions /audio/translations",
+        "openai.chat:Chat": "/chat/completions",
+        "openai.responses:Responses": "/responses",
+        "openai.responses:Compaction": "/responses/compact",
+        "openai.responses:Decisions": "/decisions",
+        "openai.chat:Completions": "/completions",
+        "openai.embeddings:Embeddings": "/embeddings",
+        "openai.media:Images": "/images/generations /images/edits /images/variations",
+        "openai.media:Speech": "/audio/speech",
+        "openai.media:Transcription": "/audio/transcriptions /audio/translations",
     },
     unbounded={
         "a batch": "/batches",
@@ -106,8 +106,8 @@ VERTEX_TOKEN_COUNTER = "/models/count-tokens:rawPredict"
 
 ANTHROPIC = Endpoints(
     metered={
-        "anthropic_messages:Messages": f"/v1/messages {_CLAUDE_ON_VERTEX}",
-        "bedrock_invoke:InvokeModel": _INVOKE,
+        "anthropic.messages:Messages": f"/v1/messages {_CLAUDE_ON_VERTEX}",
+        "bedrock.invoke:InvokeModel": _INVOKE,
     },
     unbounded={
         "a batch": "/v1/messages/batches",
@@ -129,10 +129,10 @@ ANTHROPIC = Endpoints(
 
 GOOGLE = Endpoints(
     metered={
-        "gemini_content:GenerateContent": ":generateContent :streamGenerateContent",
-        "gemini_predict:Embeddings": ":embedContent :batchEmbedContents",
-        "gemini_predict:Predict": ":predict",
-        "gemini_interactions:Interactions": "/interactions",
+        "google.content:GenerateContent": ":generateContent :streamGenerateContent",
+        "google.predict:Embeddings": ":embedContent :batchEmbedContents",
+        "google.predict:Predict": ":predict",
+        "google.interactions:Interactions": "/interactions",
     },
     unbounded={
         "a batch": """
@@ -155,8 +155,8 @@ GOOGLE = Endpoints(
 
 AWS = Endpoints(
     metered={
-        "bedrock_converse:Converse": "/model/**/converse /model/**/converse-stream",
-        "bedrock_invoke:InvokeModel": _INVOKE,
+        "bedrock.converse:Converse": "/model/**/converse /model/**/converse-stream",
+        "bedrock.invoke:InvokeModel": _INVOKE,
     },
     unbounded={
         "a realtime session": "/model/**/invoke-with-bidirectional-stream",

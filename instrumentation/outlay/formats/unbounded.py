@@ -3,7 +3,7 @@
 from outlay.billing import Demand, Usage
 from outlay.formats.base import Format, Reply, Request, ToolCall
 from outlay.formats.fields import Json, add_units, count, label, obj
-from outlay.formats.openai_common import DEFAULT_CACHE_TTL, read_usage
+from outlay.formats.openai.common import DEFAULT_CACHE_TTL, read_usage
 
 MOST_RESPONSES = 1024
 

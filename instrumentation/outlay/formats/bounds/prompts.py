@@ -10,10 +10,9 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from outlay.billing import ANY_SHARE, Demand
+from outlay.formats.bounds.meter import CACHE_MARKERS, UNKNOWN, Meter, Traits
 from outlay.formats.fields import Json, add_options, add_units
 from outlay.formats.memory import BoundedTable, Memory
-from outlay.formats.meter import UNKNOWN, Meter, Traits
-from outlay.formats.snapshots import glimpse, snapshot, unmarked
 
 Place = int | str  # an item's index, or a field of the head
 
@@ -24,6 +23,11 @@ HIDDEN_BY_BYTES = 4_096  # of a server's own prompt, since bytes overstate the r
 ITEM_BYTES = 400  # roughly what an item's objects cost beside its text
 HISTORY = ""  # the place of everything that the provider keeps from earlier replies
 LIFETIMES = ("5m", "30m", "1h", "12h")
+_TELLING_FIELDS = (
+    *("content", "text", "parts", "output", "tool_calls", "id", "call_id"),
+    *("toolResult", "toolUse", "toolUseId", "functionResponse", "functionCall", "name"),
+    *("function", "tools", "toolSpec", "functionDeclarations"),
+)
 
 
 @dataclass(slots=True)
@@ -237,3 +241,46 @@ def _merge(many: list[Traits]) -> Traits:
 
 def _lifetime_rank(ttl: str) -> int:
     return LIFETIMES.index(ttl) if ttl in LIFETIMES else len(LIFETIMES)
+
+
+def glimpse(item: Any) -> str:
+    """A little text that tells an item from most others, wherever its cache markers are."""
+    while not isinstance(item, str):
+        if isinstance(item, list) and item:
+            item = item[0]
+        elif isinstance(item, dict):
+            for name in _TELLING_FIELDS:
+                if found := item.get(name):
+                    break
+            item = found
+        else:
+            return ""
+    return item if len(item) <= 64 else item[:32] + item[-32:]
+
+
+def snapshot(value: Any) -> Any:
+    """A copy that shares its strings with the original, so that comparing the two is quick."""
+    if isinstance(value, dict):
+        return {key: item if type(item) is str else snapshot(item) for key, item in value.items()}
+    if isinstance(value, (list, tuple)):
+        return list(map(snapshot, value))
+    if value is None or isinstance(value, (str, int, float, bytes)):
+        return value
+    return object()  # it could change unseen, so it equals nothing
+
+
+def unmarked(value: Any) -> Any:
+    """An item without its cache markers, and with a lone text block as plain text."""
+    if isinstance(value, (list, tuple)):
+        blocks = [block for block in map(unmarked, value) if block != {}]
+        match blocks:
+            case [{"type": "text" | "input_text", "text": text, **rest}] if not rest:
+                return text
+        return blocks
+    if isinstance(value, dict):
+        return {
+            key: unmarked(item) if key in ("content", "output") else item
+            for key, item in value.items()
+            if key not in CACHE_MARKERS
+        }
+    return value

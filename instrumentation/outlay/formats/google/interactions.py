@@ -12,6 +12,8 @@ from outlay.formats.base import (
     hosted_tool,
     limit_output,
 )
+from outlay.formats.bounds.meter import UNKNOWN
+from outlay.formats.bounds.prompts import Prompt
 from outlay.formats.fields import (
     Json,
     add_options,
@@ -23,9 +25,7 @@ from outlay.formats.fields import (
     obj,
     objects,
 )
-from outlay.formats.gemini_common import GoogleMeter, UsageFields, bound_output_modalities
-from outlay.formats.meter import UNKNOWN
-from outlay.formats.prompts import Prompt
+from outlay.formats.google.common import GoogleMeter, UsageFields, bound_output_modalities
 
 CLIENT_TOOLS = ("function", "computer_use")
 MEDIA = ("image", "audio", "video", "document")

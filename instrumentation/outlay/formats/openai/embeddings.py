@@ -3,8 +3,8 @@
 from outlay.billing import Demand
 from outlay.formats.base import Reply, Request, ToolCall
 from outlay.formats.fields import Json, count, tokens_used
-from outlay.formats.openai_common import OpenAIFormat
-from outlay.formats.openai_completions import text_bounds
+from outlay.formats.openai.chat import text_bounds
+from outlay.formats.openai.common import OpenAIFormat
 
 
 class EmbeddingsReply(Reply):

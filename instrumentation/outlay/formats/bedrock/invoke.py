@@ -6,9 +6,10 @@ from collections.abc import Mapping
 from typing import Any
 
 from outlay.billing import Demand, Usage
-from outlay.formats.anthropic_messages import Messages
+from outlay.formats.anthropic.messages import Messages
 from outlay.formats.base import Format, Reply, Request, ToolCall, limit_output
-from outlay.formats.bedrock_converse import BedrockFormat, Converse
+from outlay.formats.bedrock.converse import BedrockFormat, Converse
+from outlay.formats.bounds.meter import data_bytes
 from outlay.formats.fields import (
     MALFORMED,
     Json,
@@ -24,8 +25,7 @@ from outlay.formats.fields import (
     stated,
     tokens_used,
 )
-from outlay.formats.meter import data_bytes
-from outlay.formats.openai_chat import Chat
+from outlay.formats.openai.chat import Chat
 
 PREAMBLE_TOKENS = 256
 METRICS = "amazon-bedrock-invocationMetrics"

@@ -4,6 +4,8 @@ import re
 
 from outlay.billing import Demand, Usage
 from outlay.formats.base import Format, Request
+from outlay.formats.bounds.meter import UNKNOWN, Meter
+from outlay.formats.bounds.prompts import Prompt
 from outlay.formats.fields import (
     Json,
     add_options,
@@ -15,8 +17,6 @@ from outlay.formats.fields import (
     stated,
     tokens_used,
 )
-from outlay.formats.meter import UNKNOWN, Meter
-from outlay.formats.prompts import Prompt
 
 DEFAULT_CACHE_TTL = "30m"
 SETTINGS = frozenset(

@@ -3,7 +3,7 @@
 from typing import Any
 
 from outlay.billing import Demand, Usage
-from outlay.formats.anthropic_messages import DEFINED_TOOLSET_TOKENS, lowest_limit
+from outlay.formats.anthropic.messages import DEFINED_TOOLSET_TOKENS, lowest_limit
 from outlay.formats.base import (
     UNLISTED_TOOLS,
     Format,
@@ -13,6 +13,8 @@ from outlay.formats.base import (
     hosted_tool,
     limit_output,
 )
+from outlay.formats.bounds.meter import Meter, data_bytes
+from outlay.formats.bounds.prompts import Prompt
 from outlay.formats.fields import (
     Json,
     add_options,
@@ -26,8 +28,6 @@ from outlay.formats.fields import (
     stated,
     tokens_used,
 )
-from outlay.formats.meter import Meter, data_bytes
-from outlay.formats.prompts import Prompt
 
 COUNTED_FIELDS = ("messages", "system", "toolConfig", "additionalModelRequestFields")
 MEDIA = {"image": "image", "audio": "audio", "video": "video", "document": "text"}

@@ -1,25 +1,36 @@
 """Requests to Anthropic's Messages API, direct or through Vertex AI and Bedrock."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
-from outlay.billing import Demand
-from outlay.formats import anthropic_threads as threads
-from outlay.formats.anthropic_usage import MessagesReply
-from outlay.formats.base import SUPERSEDES, Format, Request, hosted_tool, limit_output
+from outlay.billing import Demand, Usage
+from outlay.formats.base import (
+    SUPERSEDES,
+    UNLISTED_TOOLS,
+    Format,
+    Reply,
+    Request,
+    ToolCall,
+    hosted_tool,
+    limit_output,
+)
+from outlay.formats.bounds.meter import UNKNOWN, Meter, data_bytes
+from outlay.formats.bounds.prompts import Prompt, snapshot
 from outlay.formats.fields import (
     MOST_REPEATS,
     Json,
     add_options,
     add_units,
+    by_lifetime,
+    count,
     label,
     limit,
     listed,
     obj,
     objects,
     repeats,
+    stated,
+    tokens_used,
 )
-from outlay.formats.meter import UNKNOWN, Meter, data_bytes
-from outlay.formats.prompts import Prompt
 
 # Tools that the client runs but Anthropic defines, by the start of their type.
 CLIENT_TOOLS = ("custom", "bash_", "text_editor_", "computer_", "browser_", "memory_", "wait_")
@@ -33,6 +44,16 @@ COUNTED_FIELDS = (
     *("model", "messages", "system", "tools", "tool_choice", "thinking", "output_config"),
     "output_format",
 )
+MOST_ITERATIONS = 1024
+
+
+class Thread(NamedTuple):
+    tools: list[Json]
+    note: str | None  # the last that it was sent
+
+
+# Enough of a tool to bound it, and to know who runs it.
+_KEPT_FIELDS = ("type", "name", "max_uses", "model", "max_tokens", "caching")
 
 
 class MessagesMeter(Meter):
@@ -94,6 +115,96 @@ class MessagesMeter(Meter):
         return self.reasoning(weight + 128) if tools else UNKNOWN
 
 
+class MessagesReply(Reply):
+    markers = (b"message_start", b"message_delta", b"message_stop")
+    tool_markers = (b'"tool_use"',)
+
+    def __init__(self, request: Request) -> None:
+        super().__init__(request)
+        self._report: Json = {}
+        self._has_output_count = False
+
+    def _read(self, body: Json, calls: list[ToolCall]) -> None:
+        self._begin(body, calls)
+        self._finish(body.get("stop_reason"), "max_tokens")
+        self._bill_report()
+
+    def _read_event(self, event: Json, calls: list[ToolCall]) -> None:
+        match event.get("type"):
+            case "message_start":
+                self._begin(event["message"], calls)
+            case "content_block_start":
+                calls += _tool_calls([event["content_block"]])
+            case "message_delta":
+                self._finish(obj(event.get("delta")).get("stop_reason"), "max_tokens")
+                # The counts are running totals, and null means unchanged.
+                totals = {k: v for k, v in obj(event.get("usage")).items() if v is not None}
+                self._report |= totals
+                self._has_output_count |= "output_tokens" in totals
+                if self.finish_reasons and self._has_output_count:
+                    self._bill_report()
+            case "message_stop" if self._has_output_count and self.usage is None:
+                self._bill_report()
+
+    def _begin(self, message: Json, calls: list[ToolCall]) -> None:
+        calls += _tool_calls(objects(message.get("content")))
+        self._identify(message.get("id"), message.get("model"))
+        if self.id and self.request.body.get("thread"):
+            _remember_thread(self.id, self.request)
+        self._report = dict(obj(message.get("usage")))
+
+    def _bill_report(self) -> None:
+        report = self._report
+        usage, apart = self._tokens(report), objects(report.get("iterations"))
+        if any(entry.get("type") == "fallback_message" for entry in apart):
+            usage, apart = self._after_fallback(usage, apart)
+        else:  # the top-level counts are the sum of the plain entries
+            apart = [entry for entry in apart if entry.get("type") != "message"]
+        if len(apart) > MOST_ITERATIONS:
+            raise ValueError("too many iterations")
+        if apart:
+            usage["others"] = [self._tokens(entry) for entry in apart]
+        for part in (usage, *usage.get("others", ())):
+            add_options(part, service_tier=report.get("service_tier"))
+            add_options(part, region=report.get("inference_geo"))
+        add_options(usage, speed=report.get("speed"))
+        searches = obj(report.get("server_tool_use")).get("web_search_requests")
+        add_units(usage, {"web_searches": count(searches)})
+        self._bill(usage)
+        if self.request.prompt and self.id and self.request.body.get("thread"):
+            self.request.prompt.remember_reply(
+                self.id, usage["input_tokens"], usage["output_tokens"]
+            )
+
+    def _after_fallback(self, top: Usage, entries: list[Json]) -> tuple[Usage, list[Json]]:
+        """Each attempt is billed at its own model, unless the entries leave something out."""
+        attempts = [e for e in entries if e.get("type") in ("message", "fallback_message")]
+        if sum(self._tokens(entry)["input_tokens"] for entry in attempts) < top["input_tokens"]:
+            return top, [entry for entry in entries if entry.get("type") != "fallback_message"]
+        asked = {"model": self.request.body.get("model")}
+        rest = [e if e.get("model") else e | asked for e in entries if e is not attempts[-1]]
+        return self._tokens(attempts[-1]), rest
+
+    def _tokens(self, report: Json) -> Usage:
+        split = obj(report.get("cache_creation"))
+        writes = by_lifetime(
+            count(report.get("cache_creation_input_tokens")),
+            {ttl: count(split.get(f"ephemeral_{ttl}_input_tokens")) for ttl in ("5m", "1h")},
+            self._cache_ttl("5m"),
+        )
+        read = count(report.get("cache_read_input_tokens"))
+        usage = tokens_used(
+            stated(report, "input_tokens") + read + sum(writes.values()),
+            stated(report, "output_tokens"),
+            reasoning=count(obj(report.get("output_tokens_details")).get("thinking_tokens")),
+            cache_read=read,
+            cache_writes=writes,
+        )
+        if model := label(report.get("model")):
+            usage["model"] = model
+        return usage
+
+
 class Messages(Format):
     operation = "chat"
     reply_type = MessagesReply
@@ -106,12 +217,12 @@ class Messages(Format):
     def _bound(self, request: Request, demand: Demand) -> None:
         body = request.body
         lineage = ("messages", request.host, demand["model"], request.headers.get("anthropic-beta"))
-        continues = threads.previous_id(body)
+        continues = _previous_id(body)
         prompt = Prompt(
             request.memory, MessagesMeter(body), lineage, listed(body.get("messages")), continues
         )
         request.prompt = prompt
-        hosted = [tool for tool in threads.tools_of(request) if not _runs_on_client(tool)]
+        hosted = [tool for tool in _tools_of(request) if not _runs_on_client(tool)]
         edits = objects(obj(body.get("context_management")).get("edits"))
         compacts = _may_compact(edits, UNKNOWN if hosted else prompt.bound)
         # What is cleared from one request may be billed in the next.
@@ -144,13 +255,13 @@ class Messages(Format):
         return {**body, "max_tokens": tokens}
 
     def offered_tools(self, request: Request) -> list[str]:
-        tools = filter(_runs_on_client, threads.tools_of(request))
+        tools = filter(_runs_on_client, _tools_of(request))
         return [label(tool.get("name") or tool.get("type")) for tool in tools]
 
     def _with_note(self, body: Json, note: str, request: Request) -> Json:
         if body.get("thread"):
             # It keeps every turn and takes no new system prompt, so it is told only of changes.
-            if note == threads.last_note(request):
+            if note == _last_note(request):
                 return body
             note = SUPERSEDES + note
         *earlier, last = body["messages"]
@@ -276,4 +387,37 @@ def _awaits_only_results(message: Json) -> bool:
         or obj(block.get("caller")).get("type", "direct") != "direct"
         for block in blocks
         if block.get("type") in ("tool_use", "server_tool_use")
+    )
+
+
+def _tool_calls(blocks: list[Json]) -> list[ToolCall]:
+    return [
+        ToolCall(label(block.get("id")), label(block.get("name")))
+        for block in blocks
+        if block.get("type") == "tool_use"
+    ]
+
+
+def _previous_id(body: Json) -> str:
+    return label(obj(body.get("thread")).get("previous_message_id"))
+
+
+def _tools_of(request: Request) -> list[Json]:
+    """The tools that the model has, as far as this process has seen."""
+    if not (continued := _previous_id(request.body)):
+        return objects(request.body.get("tools"))
+    thread = request.memory.threads.get(continued)
+    return thread.tools if thread else [{"name": UNLISTED_TOOLS}]
+
+
+def _last_note(request: Request) -> str | None:
+    thread = request.memory.threads.get(_previous_id(request.body))
+    return thread.note if thread else None
+
+
+def _remember_thread(reply_id: str, request: Request) -> None:
+    tools = _tools_of(request)
+    kept = [{name: snapshot(tool[name]) for name in _KEPT_FIELDS if name in tool} for tool in tools]
+    request.memory.threads.put(
+        reply_id, Thread(kept, request.note or _last_note(request)), 8 * data_bytes(kept)
     )

@@ -2,6 +2,7 @@
 
 from outlay.billing import ANY_SHARE, Demand
 from outlay.formats.base import Reply, Request, ToolCall
+from outlay.formats.bounds.meter import UNKNOWN
 from outlay.formats.fields import (
     Json,
     add_units,
@@ -11,9 +12,8 @@ from outlay.formats.fields import (
     stated,
     tokens_used,
 )
-from outlay.formats.gemini_common import GoogleFormat, add_modalities, get
-from outlay.formats.gemini_content import ContentMeter
-from outlay.formats.meter import UNKNOWN
+from outlay.formats.google.common import GoogleFormat, add_modalities, get
+from outlay.formats.google.content import ContentMeter
 
 DEFAULT_IMAGES = 4
 EMBEDDING_WINDOW = 8_192

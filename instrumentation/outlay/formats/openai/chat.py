@@ -4,6 +4,8 @@ from typing import Any
 
 from outlay.billing import ANY_SHARE, Demand
 from outlay.formats.base import Reply, Request, ToolCall, hosted_tool, limit_output
+from outlay.formats.bounds.meter import data_bytes, text_bytes
+from outlay.formats.bounds.prompts import Prompt
 from outlay.formats.fields import (
     Json,
     add_options,
@@ -16,8 +18,7 @@ from outlay.formats.fields import (
     objects,
     repeats,
 )
-from outlay.formats.meter import data_bytes
-from outlay.formats.openai_common import (
+from outlay.formats.openai.common import (
     DEFAULT_CACHE_TTL,
     SETTINGS,
     OpenAIFormat,
@@ -27,12 +28,13 @@ from outlay.formats.openai_common import (
     is_openai_model,
     read_usage,
 )
-from outlay.formats.prompts import Prompt
 
 LIMIT_FIELDS = ("max_completion_tokens", "max_tokens")
 CLIENT_TOOLS = ("function", "custom")
 MOST_FALLBACKS = 15
 _REASONING_FIELDS = frozenset({"reasoning", "reasoning_content", "reasoning_details"})
+DEFAULT_OUTPUT_LIMIT = 16  # OpenAI's; other hosts have their own, or none
+SPECIAL_TOKENS = 16  # the marks that a tokenizer puts around a text
 
 
 class ChatMeter(OpenAIMeter):
@@ -227,6 +229,24 @@ class Chat(ChoicesFormat):
         return {**body, "messages": [*earlier, last, {"role": role, "content": note}]}
 
 
+class Completions(ChoicesFormat):
+    operation = "text_completion"
+
+    def _bound(self, request: Request, demand: Demand) -> None:
+        body = request.body
+        prompts = text_bounds(body.get("prompt") or "")
+        demand["input_tokens"] = max(prompts) + sum(text_bounds(body.get("suffix")))
+        demand["passes"] = repeats(len(prompts))
+        demand["candidates"] = max(repeats(body.get("n")), repeats(body.get("best_of")))
+        asked = limit(body.get("max_tokens"))
+        if "max_tokens" not in body and is_openai_itself(request):
+            asked = DEFAULT_OUTPUT_LIMIT
+        limit_output(demand, asked)
+
+    def with_output_limit(self, body: Json, tokens: int, request: Request) -> Json:
+        return {**body, "max_tokens": tokens}
+
+
 def _heeded_limits(request: Request) -> tuple[str, ...]:
     """DeepSeek and Ollama accept `max_completion_tokens`, and ignore it."""
     ignores = request.host.endswith(("deepseek.com", "ollama.com", ":11434"))
@@ -247,3 +267,16 @@ def _searches(body: Json) -> bool:
     if body.get("web_search_options") is not None or "-search-" in model or ":online" in model:
         return True
     return "plugins" in body and any(item.get("id") == "web" for item in objects(body["plugins"]))
+
+
+def text_bounds(given: Any) -> list[int]:
+    """A bound for each text in a field that takes one or many, as strings or lists of tokens."""
+    texts = listed(given)
+    if texts and isinstance(texts[0], int):
+        texts = [texts]
+    if any(isinstance(text, dict) for text in texts):
+        raise TypeError("not text")
+    return [
+        SPECIAL_TOKENS + (text_bytes(text) if isinstance(text, str) else len(text))
+        for text in texts
+    ]

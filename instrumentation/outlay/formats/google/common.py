@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from outlay.billing import ANY_SHARE, Demand, Usage
 from outlay.formats.base import Format, Request
+from outlay.formats.bounds.meter import Meter
 from outlay.formats.fields import (
     Json,
     add_units,
@@ -17,7 +18,6 @@ from outlay.formats.fields import (
     stated,
     tokens_used,
 )
-from outlay.formats.meter import Meter
 
 MODALITIES = ("audio", "image", "video")
 COMPUTER_TOOL_TOKENS = 6_000  # Google supplies the definitions of its actions

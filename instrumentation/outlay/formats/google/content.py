@@ -4,6 +4,8 @@ from typing import Any
 
 from outlay.billing import Demand
 from outlay.formats.base import UNLISTED_TOOLS, Reply, Request, ToolCall, hosted_tool, limit_output
+from outlay.formats.bounds.meter import UNKNOWN, data_bytes
+from outlay.formats.bounds.prompts import Prompt
 from outlay.formats.fields import (
     Json,
     add_options,
@@ -15,7 +17,7 @@ from outlay.formats.fields import (
     objects,
     repeats,
 )
-from outlay.formats.gemini_common import (
+from outlay.formats.google.common import (
     GoogleFormat,
     GoogleMeter,
     UsageFields,
@@ -24,8 +26,6 @@ from outlay.formats.gemini_common import (
     snake,
     spelling,
 )
-from outlay.formats.meter import UNKNOWN, data_bytes
-from outlay.formats.prompts import Prompt
 
 CLIENT_TOOLS = ("function_declarations", "computer_use")
 VERTEX_COUNTED_FIELDS = ("contents", "system_instruction", "tools", "generation_config")
