@@ -248,7 +248,7 @@ def test_reasoning_sent_by_id_is_bounded_by_the_reply_that_made_it():
     assert 5_010 < Exchange("responses", later).bound < 5_200
 
 
-def wander(seed):
+def edit_at_random(seed):
     """An agent that edits its conversation at random, and a provider that bills what it likes."""
     chance = random.Random(seed)
 
@@ -285,7 +285,7 @@ def wander(seed):
 
 def test_no_edit_takes_a_bill_past_its_bound_with_many_threads_at_once():
     with ThreadPoolExecutor(8) as pool:
-        list(pool.map(wander, range(24)))
+        list(pool.map(edit_at_random, range(24)))
 
 
 def test_one_conversation_keeps_only_its_last_turns():

@@ -157,7 +157,7 @@ class Format(ABC):
     def model(self, request: Request) -> str:
         return label(request.body.get("model"))
 
-    def is_spoken_in(self, request: Request) -> bool:
+    def is_model_call(self, request: Request) -> bool:
         """Whether a request to an unknown host is a model call, beyond having the path of one."""
         return bool(self.model(request)) and not _PROMPT_FIELDS.isdisjoint(request.body)
 
@@ -184,7 +184,7 @@ class Format(ABC):
             return body
         request.note = None if noted is body else note
         if request.prompt:
-            request.prompt.noted = any(noted.get(name) is not body.get(name) for name in _TURNS)
+            request.prompt.has_note = any(noted.get(name) is not body.get(name) for name in _TURNS)
         return noted
 
     def _with_note(self, body: Json, note: str, request: Request) -> Json:
@@ -192,7 +192,7 @@ class Format(ABC):
 
     def count_request(self, request: Request) -> tuple[str, Json] | None:
         """Path and body for the provider's free token counter, if it can count this request."""
-        if request.prompt is None or not request.prompt.is_whole:
+        if request.prompt is None or not request.prompt.is_exact:
             return None
         return self._count_request(request)
 
@@ -209,7 +209,7 @@ class Format(ABC):
         return None
 
 
-def limit_output(demand: Demand, asked: int | None, lowest: int | None = 1) -> None:
+def set_output_limit(demand: Demand, asked: int | None, lowest: int | None = 1) -> None:
     """Record the caller's output limit, and the lowest that Outlay may put in its place."""
     if asked is not None:
         demand["output_limit"] = asked
@@ -217,6 +217,6 @@ def limit_output(demand: Demand, asked: int | None, lowest: int | None = 1) -> N
         demand["lowest_output_limit"] = lowest if asked is None else min(lowest, asked)
 
 
-def hosted_tool(name: Any, mend: str = "it takes no use limit") -> str:
+def hosted_tool(name: Any, advice: str = "it takes no use limit") -> str:
     """How a demand names a provider-run tool that leaves it with no worst case."""
-    return f"the hosted tool {label(name)[:64]} ({mend})"
+    return f"the hosted tool {label(name)[:64]} ({advice})"

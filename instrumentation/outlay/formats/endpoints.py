@@ -130,7 +130,7 @@ ANTHROPIC = Endpoints(
 GOOGLE = Endpoints(
     metered={
         "google.content:GenerateContent": ":generateContent :streamGenerateContent",
-        "google.predict:Embeddings": ":embedContent :batchEmbedContents",
+        "google.predict:EmbedContent": ":embedContent :batchEmbedContents",
         "google.predict:Predict": ":predict",
         "google.interactions:Interactions": "/interactions",
     },

@@ -8,8 +8,8 @@ from outlay.protocol import MAX_ID_LENGTH
 
 Json = dict[str, Any]
 
-LARGEST_COUNT = 10**11
-MOST_REPEATS = 10**6
+MAX_COUNT = 10**11
+MAX_REPEATS = 10**6
 # What reading a body of the wrong shape can raise.
 MALFORMED = (ArithmeticError, AttributeError, LookupError, RecursionError, TypeError, ValueError)
 
@@ -41,12 +41,12 @@ def count(value: Any) -> int:
     """A figure in a reply. An absent one is zero, and nonsense spoils the reply's usage."""
     if value is None:
         return 0
-    if type(value) is bool or not 0 <= int(value) <= LARGEST_COUNT:
+    if type(value) is bool or not 0 <= int(value) <= MAX_COUNT:
         raise ValueError("not a count")
     return int(value)
 
 
-def stated(report: Json, name: str) -> int:
+def required_count(report: Json, name: str) -> int:
     """A figure without which a usage report is no use."""
     if report[name] is None:
         raise ValueError(f"no {name}")
@@ -58,12 +58,12 @@ def limit(value: Any) -> int | None:
     if isinstance(value, str) and value.isdecimal():
         value = int(value)
     if isinstance(value, (int, float)) and value >= 1:
-        return int(min(value, LARGEST_COUNT))
+        return int(min(value, MAX_COUNT))
     return None
 
 
 def repeats(value: Any) -> int:
-    return min(limit(value) or 1, MOST_REPEATS)
+    return min(limit(value) or 1, MAX_REPEATS)
 
 
 def add_options(figures: Demand | Usage, **options: Any) -> None:
@@ -76,7 +76,7 @@ def add_units(figures: Demand | Usage, units: Mapping[str, int]) -> None:
     for name, amount in units.items():
         if amount:
             totals = figures.setdefault("units", {})
-            totals[name] = min(totals.get(name, 0) + amount, LARGEST_COUNT)
+            totals[name] = min(totals.get(name, 0) + amount, MAX_COUNT)
 
 
 def tokens_used(

@@ -44,7 +44,7 @@ def find_raw(request: Request) -> Format | None:
     found = find(request)
     if found is None or _PROVIDER_HOST.fullmatch(request.host):
         return found
-    return found if isinstance(request.body, dict) and found.is_spoken_in(request) else None
+    return found if isinstance(request.body, dict) and found.is_model_call(request) else None
 
 
 def find_socket(

@@ -5,7 +5,7 @@ from outlay.formats.base import Format, Reply, Request, ToolCall
 from outlay.formats.fields import Json, add_units, count, label, obj
 from outlay.formats.openai.common import DEFAULT_CACHE_TTL, read_usage
 
-MOST_RESPONSES = 1024
+MAX_RESPONSES = 1024
 
 
 class Unbounded(Format):
@@ -39,7 +39,7 @@ class SocketReply(Reply):
             self._under_way.add(kind)  # billed at a model that the events do not name
         elif response:
             self._under_way.add(label(response.get("id")))
-            if response.get("usage") and len(self._finished) < MOST_RESPONSES:
+            if response.get("usage") and len(self._finished) < MAX_RESPONSES:
                 self._finished.append(_response_usage(response))
                 self._under_way.remove(label(response.get("id")))
         else:

@@ -11,12 +11,12 @@ from outlay.formats.base import (
     Request,
     ToolCall,
     hosted_tool,
-    limit_output,
+    set_output_limit,
 )
 from outlay.formats.bounds.meter import UNKNOWN, Meter, data_bytes
 from outlay.formats.bounds.prompts import Prompt, snapshot
 from outlay.formats.fields import (
-    MOST_REPEATS,
+    MAX_REPEATS,
     Json,
     add_options,
     add_units,
@@ -28,7 +28,7 @@ from outlay.formats.fields import (
     obj,
     objects,
     repeats,
-    stated,
+    required_count,
     tokens_used,
 )
 
@@ -39,15 +39,15 @@ DEFINED_TOOL_TOKENS = 2_500
 DEFINED_TOOLSET_TOKENS = 12_000
 SUMMARY_PROMPT_TOKENS = 1_024
 DEFAULT_COMPACTION_TRIGGER = 150_000
-MOST_FALLBACKS = 7
+MAX_FALLBACKS = 7
 COUNTED_FIELDS = (
     *("model", "messages", "system", "tools", "tool_choice", "thinking", "output_config"),
     "output_format",
 )
-MOST_ITERATIONS = 1024
+MAX_ITERATIONS = 1024
 
 
-class Thread(NamedTuple):
+class StoredThread(NamedTuple):
     tools: list[Json]
     note: str | None  # the last that it was sent
 
@@ -160,7 +160,7 @@ class MessagesReply(Reply):
             usage, apart = self._after_fallback(usage, apart)
         else:  # the top-level counts are the sum of the plain entries
             apart = [entry for entry in apart if entry.get("type") != "message"]
-        if len(apart) > MOST_ITERATIONS:
+        if len(apart) > MAX_ITERATIONS:
             raise ValueError("too many iterations")
         if apart:
             usage["others"] = [self._tokens(entry) for entry in apart]
@@ -194,8 +194,8 @@ class MessagesReply(Reply):
         )
         read = count(report.get("cache_read_input_tokens"))
         usage = tokens_used(
-            stated(report, "input_tokens") + read + sum(writes.values()),
-            stated(report, "output_tokens"),
+            required_count(report, "input_tokens") + read + sum(writes.values()),
+            required_count(report, "output_tokens"),
             reasoning=count(obj(report.get("output_tokens_details")).get("thinking_tokens")),
             cache_read=read,
             cache_writes=writes,
@@ -216,10 +216,15 @@ class Messages(Format):
 
     def _bound(self, request: Request, demand: Demand) -> None:
         body = request.body
-        lineage = ("messages", request.host, demand["model"], request.headers.get("anthropic-beta"))
+        model_key = (
+            "messages",
+            request.host,
+            demand["model"],
+            request.headers.get("anthropic-beta"),
+        )
         continues = _previous_id(body)
         prompt = Prompt(
-            request.memory, MessagesMeter(body), lineage, listed(body.get("messages")), continues
+            request.memory, MessagesMeter(body), model_key, listed(body.get("messages")), continues
         )
         request.prompt = prompt
         hosted = [tool for tool in _tools_of(request) if not _runs_on_client(tool)]
@@ -228,7 +233,7 @@ class Messages(Format):
         # What is cleared from one request may be billed in the next.
         clears = any(not label(edit.get("type")).startswith("compact") for edit in edits)
         rewritten = compacts or clears or body.get("compaction")
-        prompt.is_whole = not (hosted or rewritten or body.get("mcp_servers"))
+        prompt.is_exact = not (hosted or rewritten or body.get("mcp_servers"))
         prompt.fill(demand)
         add_options(
             demand,
@@ -237,18 +242,18 @@ class Messages(Format):
             region=body.get("inference_geo"),
         )
         if body.get("max_tokens") == 0:  # it only fills the cache
-            limit_output(demand, 1, None)
+            set_output_limit(demand, 1, None)
         else:
-            limit_output(demand, limit(body.get("max_tokens")), lowest_limit(body))
+            set_output_limit(demand, limit(body.get("max_tokens")), lowest_limit(body))
         if hosted:
             _bound_hosted_tools(hosted, demand)
         if body.get("mcp_servers"):
             demand["unbounded"] = hosted_tool("mcp_servers")
         if compacts:
-            demand["passes"] = min(2 * demand.get("passes", 1), MOST_REPEATS)
+            demand["passes"] = min(2 * demand.get("passes", 1), MAX_REPEATS)
             demand["input_tokens"] += SUMMARY_PROMPT_TOKENS
         if fallbacks := body.get("fallbacks"):
-            prompt.is_whole = False
+            prompt.is_exact = False
             _bound_fallbacks(fallbacks, prompt, demand)
 
     def with_output_limit(self, body: Json, tokens: int, request: Request) -> Json:
@@ -327,7 +332,7 @@ def _bound_hosted_tools(tools: list[Json], demand: Demand) -> None:
                 add_units(demand, {"web_searches": uses})
             elif kind.startswith("advisor_"):
                 demand["others"] = [_advisor(tool, demand)]
-    demand["passes"] = min(passes, MOST_REPEATS)
+    demand["passes"] = min(passes, MAX_REPEATS)
     demand["hidden_input"] = True
     if "cache_ttl" not in demand.get("options", {}):
         add_options(demand, cache_ttl="5m")  # results may be cached between passes
@@ -342,7 +347,7 @@ def _advisor(tool: Json, demand: Demand) -> Demand:
         "hidden_input": True,
         "passes": repeats(tool["max_uses"]),
     }
-    limit_output(advisor, limit(tool.get("max_tokens")), None)
+    set_output_limit(advisor, limit(tool.get("max_tokens")), None)
     add_options(advisor, region=demand.get("options", {}).get("region"))
     if caching := tool.get("caching"):
         add_options(advisor, cache_ttl=obj(caching).get("ttl") or "5m")
@@ -350,8 +355,8 @@ def _advisor(tool: Json, demand: Demand) -> Demand:
 
 
 def _bound_fallbacks(fallbacks: Any, prompt: Prompt, demand: Demand) -> None:
-    if not isinstance(fallbacks, list) or len(fallbacks) > MOST_FALLBACKS:
-        demand["unbounded"] = f"`fallbacks` (name its models, {MOST_FALLBACKS} at most)"
+    if not isinstance(fallbacks, list) or len(fallbacks) > MAX_FALLBACKS:
+        demand["unbounded"] = f"`fallbacks` (name its models, {MAX_FALLBACKS} at most)"
         return
     others = demand.pop("others", [])
     attempts = []
@@ -361,15 +366,15 @@ def _bound_fallbacks(fallbacks: Any, prompt: Prompt, demand: Demand) -> None:
         attempt["options"] = dict(demand.get("options", {}))
         add_options(attempt, speed=fallback.get("speed"))
         # It has a tokenizer of its own, and may read what the declined attempt wrote.
-        attempt["input_tokens"] = prompt.loose % UNKNOWN + demand.get("output_limit", 0)
-        attempt["hidden_input"] = demand.get("hidden_input", False) or prompt.loose >= UNKNOWN
-        limit_output(attempt, limit(fallback.get("max_tokens")), None)
+        attempt["input_tokens"] = prompt.size_bound % UNKNOWN + demand.get("output_limit", 0)
+        attempt["hidden_input"] = demand.get("hidden_input", False) or prompt.size_bound >= UNKNOWN
+        set_output_limit(attempt, limit(fallback.get("max_tokens")), None)
         attempts.append(attempt)
     demand["others"] = others * (1 + len(attempts)) + attempts
     # A fallback with no limit of its own shares the request's.
     if "lowest_output_limit" in demand:
         lowest = max(demand["lowest_output_limit"], *map(lowest_limit, fallbacks))
-        limit_output(demand, demand.get("output_limit"), lowest)
+        set_output_limit(demand, demand.get("output_limit"), lowest)
 
 
 def _blocks(content: Any) -> list[Json]:
@@ -419,5 +424,5 @@ def _remember_thread(reply_id: str, request: Request) -> None:
     tools = _tools_of(request)
     kept = [{name: snapshot(tool[name]) for name in _KEPT_FIELDS if name in tool} for tool in tools]
     request.memory.threads.put(
-        reply_id, Thread(kept, request.note or _last_note(request)), 8 * data_bytes(kept)
+        reply_id, StoredThread(kept, request.note or _last_note(request)), 8 * data_bytes(kept)
     )

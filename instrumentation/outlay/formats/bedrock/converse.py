@@ -11,7 +11,7 @@ from outlay.formats.base import (
     Request,
     ToolCall,
     hosted_tool,
-    limit_output,
+    set_output_limit,
 )
 from outlay.formats.bounds.meter import Meter, data_bytes
 from outlay.formats.bounds.prompts import Prompt
@@ -25,7 +25,7 @@ from outlay.formats.fields import (
     listed,
     obj,
     objects,
-    stated,
+    required_count,
     tokens_used,
 )
 
@@ -113,8 +113,8 @@ class ConverseReply(Reply):
             split[ttl] = split.get(ttl, 0) + count(entry.get("inputTokens"))
         writes = by_lifetime(count(written), split, self._cache_ttl("5m"))
         usage = tokens_used(
-            stated(report, "inputTokens") + read + sum(writes.values()),
-            stated(report, "outputTokens"),
+            required_count(report, "inputTokens") + read + sum(writes.values()),
+            required_count(report, "outputTokens"),
             cache_read=read,
             cache_writes=writes,
         )
@@ -137,9 +137,9 @@ class Converse(BedrockFormat):
 
     def _bound(self, request: Request, demand: Demand) -> None:
         body, model = request.body, demand["model"]
-        lineage = ("converse", request.host, model)
+        model_key = ("converse", request.host, model)
         prompt = request.prompt = Prompt(
-            request.memory, ConverseMeter(body), lineage, listed(body.get("messages"))
+            request.memory, ConverseMeter(body), model_key, listed(body.get("messages"))
         )
         extra = obj(body.get("additionalModelRequestFields"))
         for tool in objects(obj(body.get("toolConfig")).get("tools")):
@@ -148,7 +148,7 @@ class Converse(BedrockFormat):
         managed = ":prompt/" in model  # Bedrock keeps its text and its output limit
         routed = "prompt-router" in model
         edited = extra.get("context_management")
-        prompt.is_whole = not ("unbounded" in demand or managed or routed or edited)
+        prompt.is_exact = not ("unbounded" in demand or managed or routed or edited)
         prompt.fill(demand)
         if managed:
             demand["hidden_input"] = True
@@ -160,7 +160,7 @@ class Converse(BedrockFormat):
         fixed = managed or deep or "max_tokens" in extra
         asked = limit(extra.get("max_tokens") or config.get(_limit_field(config)))
         thinking = {"thinking": extra.get("thinking") or extra.get("reasoning_config")}
-        limit_output(demand, asked, None if fixed else lowest_limit(thinking))
+        set_output_limit(demand, asked, None if fixed else lowest_limit(thinking))
         _add_rates(demand, body)
 
     def with_output_limit(self, body: Json, tokens: int, request: Request) -> Json:

@@ -7,7 +7,7 @@ from typing import Any
 
 from outlay.billing import Demand, Usage
 from outlay.formats.anthropic.messages import Messages
-from outlay.formats.base import Format, Reply, Request, ToolCall, limit_output
+from outlay.formats.base import Format, Reply, Request, ToolCall, set_output_limit
 from outlay.formats.bedrock.converse import BedrockFormat, Converse
 from outlay.formats.bounds.meter import data_bytes
 from outlay.formats.fields import (
@@ -22,7 +22,7 @@ from outlay.formats.fields import (
     obj,
     objects,
     repeats,
-    stated,
+    required_count,
     tokens_used,
 )
 from outlay.formats.openai.chat import Chat
@@ -55,11 +55,11 @@ class _Claude(BedrockFormat, Messages):
         return path, {"input": {"invokeModel": {"body": body}}}
 
 
-class _OpenChat(BedrockFormat, Chat):
+class _OpenAIChat(BedrockFormat, Chat):
     """Most other vendors' chat models take OpenAI's shape."""
 
 
-class _PlainReply(Reply):
+class _OtherReply(Reply):
     def _read(self, body: Json, calls: list[ToolCall]) -> None:
         lists = ("results", "outputs", "generations", "choices")
         for part in (body, *(item for name in lists for item in objects(body.get(name)))):
@@ -70,10 +70,10 @@ class _PlainReply(Reply):
             self._bill({**tokens_used(0, 0), "units": {"images": images}})
 
 
-class _Plain(BedrockFormat):
+class _Other(BedrockFormat):
     """A prompt, texts to embed, or an image to draw."""
 
-    reply_type = _PlainReply
+    reply_type = _OtherReply
 
     def _bound(self, request: Request, demand: Demand) -> None:
         body, model = request.body, demand["model"]
@@ -90,7 +90,7 @@ class _Plain(BedrockFormat):
             demand["input_tokens"] = PREAMBLE_TOKENS + tools + data_bytes(body)
             demand["candidates"] = repeats(body.get("num_generations") or body.get("numResults"))
             holder = obj(body.get(path[0])) if len(path) > 1 else body
-            limit_output(demand, limit(holder.get(path[-1])))
+            set_output_limit(demand, limit(holder.get(path[-1])))
         else:
             demand["unbounded"] = f"InvokeModel on {model[-64:]} (use Converse, if it can)"
 
@@ -104,7 +104,7 @@ class _Plain(BedrockFormat):
         return known[0] if known and "rerank" not in model else ()
 
 
-_CLAUDE, _NOVA, _CHAT, _PLAIN = _Claude(), Converse(), _OpenChat(), _Plain()
+_CLAUDE, _NOVA, _CHAT, _OTHER = _Claude(), Converse(), _OpenAIChat(), _Other()
 
 
 class InvokeReply(Reply):
@@ -138,10 +138,10 @@ class InvokeReply(Reply):
         try:
             read = count(report.get("cacheReadInputTokenCount"))
             written = count(report.get("cacheWriteInputTokenCount"))
-            embeds = "embed" in _PLAIN.model(self.request)
+            embeds = "embed" in _OTHER.model(self.request)
             self._counts = tokens_used(
-                stated(report, "inputTokenCount") + read + written,
-                0 if embeds else stated(report, "outputTokenCount"),
+                required_count(report, "inputTokenCount") + read + written,
+                0 if embeds else required_count(report, "outputTokenCount"),
                 cache_read=read,
                 cache_writes={self._cache_ttl("5m"): written},
             )
@@ -160,7 +160,7 @@ class InvokeReply(Reply):
 class InvokeModel(BedrockFormat):
     reply_type = InvokeReply
 
-    def is_spoken_in(self, request: Request) -> bool:
+    def is_model_call(self, request: Request) -> bool:
         return "." in self.model(request) or "messages" in request.body  # as in vendor.model
 
     def _bound(self, request: Request, demand: Demand) -> None:
@@ -186,7 +186,7 @@ class InvokeModel(BedrockFormat):
 def _vendor(body: Any) -> Format:
     messages = listed(obj(body).get("messages"))
     if not messages:
-        return _PLAIN
+        return _OTHER
     if "anthropic_version" in body:
         return _CLAUDE
     blocks = objects(obj(messages[0]).get("content"))

@@ -25,8 +25,8 @@ STEADY_AUDIO = frozenset({"wav", "x-wav", "mp3", "mpeg", "pcm", "l16", "aiff"})
 class Traits:
     """What matters about a piece of a request besides its weight."""
 
-    latent: int = 0  # reasoning, which the provider may leave out of one bill and put in the next
-    drift: int = 0  # what it can grow by between requests, being fetched anew
+    unbilled: int = 0  # reasoning, which the provider may leave out of one bill and put in the next
+    growth: int = 0  # what it can grow by between requests, being fetched anew
     media_bytes: int = 0
     modalities: set[str] = field(default_factory=set)
     cache_ttls: set[str] = field(default_factory=set)
@@ -59,13 +59,13 @@ class Meter:
 
     def __init__(self, body: Json) -> None:
         self.body = body
-        self.found: Traits | None = None  # of the piece being weighed; most have none
+        self.found_traits: Traits | None = None  # of the piece being weighed; most have none
 
     @property
     def traits(self) -> Traits:
-        if self.found is None:
-            self.found = Traits()
-        return self.found
+        if self.found_traits is None:
+            self.found_traits = Traits()
+        return self.found_traits
 
     def block(self, block: Json) -> int:
         return self.fields(block)
@@ -109,17 +109,17 @@ class Meter:
                 self.traits.cache_ttls.add(label(marker.get("ttl")) or default)
 
     def reasoning(self, tokens: int) -> int:
-        self.traits.latent += tokens
+        self.traits.unbilled += tokens
         return tokens
 
     def summary(self, block: Json) -> int:
         """The provider skips what comes before a summary, for as long as the summary is there."""
-        self.traits.latent += UNKNOWN
+        self.traits.unbilled += UNKNOWN
         return self.fields(block)
 
     def changing(self) -> int:
         """Content that is unseen, and may be different next time."""
-        self.traits.drift += UNKNOWN
+        self.traits.growth += UNKNOWN
         return UNKNOWN
 
     def inline(self, media_type: str, data: Any) -> int:
@@ -146,7 +146,7 @@ class Meter:
         if isinstance(url, str) and url.startswith("data:"):
             return self.inline("image/" if kind == "image" else url[5:64].partition(",")[0], url)
         self._note_media(kind)
-        self.traits.drift += self.image_tokens if kind == "image" else UNKNOWN
+        self.traits.growth += self.image_tokens if kind == "image" else UNKNOWN
         return UNKNOWN
 
     def _note_media(self, kind: str) -> None:

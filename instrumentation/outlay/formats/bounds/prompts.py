@@ -16,14 +16,14 @@ from outlay.formats.memory import BoundedTable, Memory
 
 Place = int | str  # an item's index, or a field of the head
 
-MOST_NEW_ITEMS = 64  # how far back to look for where an earlier prompt ended
-LONGEST_OPENING = 4  # items
-SEAM_TOKENS = 16  # the end of the earlier prompt may be framed differently once more follows
+MAX_NEW_ITEMS = 64  # how far back to look for where an earlier prompt ended
+MAX_OPENING_ITEMS = 4  # items
+JOIN_TOKENS = 16  # the end of the earlier prompt may be framed differently once more follows
 HIDDEN_BY_BYTES = 4_096  # of a server's own prompt, since bytes overstate the rest of a bill
 ITEM_BYTES = 400  # roughly what an item's objects cost beside its text
 HISTORY = ""  # the place of everything that the provider keeps from earlier replies
 LIFETIMES = ("5m", "30m", "1h", "12h")
-_TELLING_FIELDS = (
+_EXCERPT_FIELDS = (
     *("content", "text", "parts", "output", "tool_calls", "id", "call_id"),
     *("toolResult", "toolUse", "toolUseId", "functionResponse", "functionCall", "name"),
     *("function", "tools", "toolSpec", "functionDeclarations"),
@@ -31,7 +31,7 @@ _TELLING_FIELDS = (
 
 
 @dataclass(slots=True)
-class Billed:
+class BilledPrompt:
     """An earlier prompt, copied so that the caller cannot change it."""
 
     tokens: int = UNKNOWN
@@ -39,31 +39,38 @@ class Billed:
     items: list[Any] = field(default_factory=list)
     weights: dict[Place, int] = field(default_factory=dict)
     traits: dict[Place, Traits] = field(default_factory=dict)
-    latent: int = 0  # what its bill may have left out
-    noted: bool = False
+    unbilled: int = 0  # what its bill may have left out
+    has_note: bool = False
     parent: Hashable = None
 
 
-_NOTHING = Billed()
-_UNSEEN_HISTORY = Billed(weights={HISTORY: UNKNOWN})
+_NOTHING = BilledPrompt()
+_UNSEEN_HISTORY = BilledPrompt(weights={HISTORY: UNKNOWN})
 
 
 class Prompt:
     """One request's input.
 
-    `lineage` is whatever decides how text becomes tokens, such as the host and the model.
+    `model_key` is whatever decides how text becomes tokens, such as the host and the model.
     `continues` is the id of a reply whose conversation the provider puts before the items.
     """
 
     def __init__(
-        self, memory: Memory, meter: Meter, lineage: Hashable, items: list[Any], continues: str = ""
+        self,
+        memory: Memory,
+        meter: Meter,
+        model_key: Hashable,
+        items: list[Any],
+        continues: str = "",
     ) -> None:
-        self.noted = False  # a note was added as a turn, which can make the provider drop reasoning
-        self.is_whole = True  # the model reads exactly this prompt, once
-        self._billed: BoundedTable[Billed] = memory.billed_prompts
+        self.has_note = (
+            False  # a note was added as a turn, which can make the provider drop reasoning
+        )
+        self.is_exact = True  # the model reads exactly this prompt, once
+        self._billed: BoundedTable[BilledPrompt] = memory.billed_prompts
         self._server_prompts = memory.server_prompt_tokens
         self._meter = meter
-        self._lineage = lineage
+        self._model_key = model_key
         self._key: Hashable = None
         self._parent: Hashable = None
         self._opening: Hashable = None
@@ -73,7 +80,7 @@ class Prompt:
             if name not in meter.settings and value is not None
         }
         if continues:
-            earlier = self._billed.get((lineage, continues)) or _UNSEEN_HISTORY
+            earlier = self._billed.get((model_key, continues)) or _UNSEEN_HISTORY
         else:
             earlier = self._find_earlier(items) or self._find_opening(head, items) or _NOTHING
         self._grandparent = earlier.parent
@@ -86,16 +93,18 @@ class Prompt:
             added += self._weigh(index, items[index])
             self._items.append(snapshot(items[index]))
         self._all = _merge(list(self._traits.values()))
-        if changed or earlier.noted:
-            changed += earlier.latent
-        self._servers_prompt = self._server_prompts.get(lineage) or 0
-        self.loose = meter.preamble_tokens + self._servers_prompt + sum(self._weights.values())
-        tight = earlier.tokens + changed + added + self._all.drift + SEAM_TOKENS
-        self.bound = min(self.loose, tight) if tight < UNKNOWN else self.loose
+        if changed or earlier.has_note:
+            changed += earlier.unbilled
+        self._server_prompt_tokens = self._server_prompts.get(model_key) or 0
+        self.size_bound = (
+            meter.preamble_tokens + self._server_prompt_tokens + sum(self._weights.values())
+        )
+        tight = earlier.tokens + changed + added + self._all.growth + JOIN_TOKENS
+        self.bound = min(self.size_bound, tight) if tight < UNKNOWN else self.size_bound
 
     @property
-    def latent(self) -> int:
-        return self._all.latent
+    def unbilled(self) -> int:
+        return self._all.unbilled
 
     @property
     def cache_ttl(self) -> str | None:
@@ -107,7 +116,7 @@ class Prompt:
         self._all = _merge([self._all, Traits(cache_ttls={ttl})])
 
     def fill(self, demand: Demand) -> None:
-        bound = self.bound if self.is_whole else self.loose
+        bound = self.bound if self.is_exact else self.size_bound
         demand["input_tokens"] = bound % UNKNOWN
         if bound >= UNKNOWN:
             demand["hidden_input"] = True
@@ -116,55 +125,55 @@ class Prompt:
             add_units(demand, {f"input_{kind}_tokens": ANY_SHARE for kind in self._all.modalities})
 
     def remember(self, input_tokens: int) -> None:
-        if not (self._key and self.is_whole and input_tokens):
+        if not (self._key and self.is_exact and input_tokens):
             return
-        if input_tokens > self.loose:
-            unexplained = self._servers_prompt + input_tokens - self.loose
+        if input_tokens > self.size_bound:
+            unexplained = self._server_prompt_tokens + input_tokens - self.size_bound
             self._server_prompts.put(
-                self._lineage, min(input_tokens, unexplained + HIDDEN_BY_BYTES)
+                self._model_key, min(input_tokens, unexplained + HIDDEN_BY_BYTES)
             )
-        elif input_tokens < self._servers_prompt:  # it is a part of every bill
-            self._server_prompts.put(self._lineage, input_tokens)
+        elif input_tokens < self._server_prompt_tokens:  # it is a part of every bill
+            self._server_prompts.put(self._model_key, input_tokens)
         parent = None if self._parent == self._key else self._parent
-        billed = Billed(
+        billed = BilledPrompt(
             input_tokens,
             self._head,
             self._items,
             self._weights,
             self._traits,
-            self.latent,
-            self.noted,
+            self.unbilled,
+            self.has_note,
             parent,
         )
-        size = self.loose % UNKNOWN + self._all.media_bytes + ITEM_BYTES * len(self._items)
+        size = self.size_bound % UNKNOWN + self._all.media_bytes + ITEM_BYTES * len(self._items)
         # The parent stays, for requests that branch from it or are tried again.
         self._billed.put(self._key, billed, size, replaces=parent and self._grandparent)
-        if self._opening and len(self._items) <= LONGEST_OPENING:
+        if self._opening and len(self._items) <= MAX_OPENING_ITEMS:
             self._billed.put(self._opening, billed, size)
 
     def remember_reply(self, reply_id: str, input_tokens: int, output_tokens: int) -> None:
         """Remember the conversation that the provider now keeps under this id."""
-        if not (self.is_whole and input_tokens):
+        if not (self.is_exact and input_tokens):
             return
         weights: dict[Place, int] = {name: self._weights[name] for name in self._head}
         size = sum(weights.values()) % UNKNOWN
-        history = _merge([self._all, Traits(latent=output_tokens)])
-        billed = Billed(
-            input_tokens + output_tokens + SEAM_TOKENS,
+        history = _merge([self._all, Traits(unbilled=output_tokens)])
+        billed = BilledPrompt(
+            input_tokens + output_tokens + JOIN_TOKENS,
             self._head,
             weights={**weights, HISTORY: UNKNOWN},
             traits={HISTORY: history},
-            latent=history.latent,
-            noted=self.noted,
+            unbilled=history.unbilled,
+            has_note=self.has_note,
         )
-        self._billed.put((self._lineage, reply_id), billed, size)
+        self._billed.put((self._model_key, reply_id), billed, size)
 
-    def _find_earlier(self, items: list[Any]) -> Billed | None:
+    def _find_earlier(self, items: list[Any]) -> BilledPrompt | None:
         """The longest billed prompt that seems to be the start of this one."""
-        last = glimpse(items[-1]) if items else ""
-        for length in range(len(items), max(0, len(items) - MOST_NEW_ITEMS), -1):
-            before = glimpse(items[length - 2]) if length > 1 else ""
-            key = (self._lineage, length, last, before)
+        last = excerpt(items[-1]) if items else ""
+        for length in range(len(items), max(0, len(items) - MAX_NEW_ITEMS), -1):
+            before = excerpt(items[length - 2]) if length > 1 else ""
+            key = (self._model_key, length, last, before)
             self._key = self._key or key
             if earlier := self._billed.get(key):
                 self._parent = key
@@ -172,14 +181,14 @@ class Prompt:
             last = before
         return None
 
-    def _find_opening(self, head: Json, items: list[Any]) -> Billed | None:
+    def _find_opening(self, head: Json, items: list[Any]) -> BilledPrompt | None:
         """How another conversation began, which probably had the same instructions and tools."""
-        first = glimpse(items[0]) if len(items) > 1 else ""
-        self._opening = (self._lineage, (first, *map(glimpse, head.values())))
+        first = excerpt(items[0]) if len(items) > 1 else ""
+        self._opening = (self._model_key, (first, *map(excerpt, head.values())))
         earlier = self._billed.get(self._opening)
         return earlier if earlier and len(earlier.items) <= len(items) else None
 
-    def _take_head(self, head: Json, earlier: Billed) -> int:
+    def _take_head(self, head: Json, earlier: BilledPrompt) -> int:
         """Copy the head, and return the weight of what changed in it."""
         if head == earlier.head:
             self._head = earlier.head
@@ -198,7 +207,7 @@ class Prompt:
                 self._head[name] = snapshot(value)
         return changed
 
-    def _take_shared_items(self, items: list[Any], earlier: Billed) -> int:
+    def _take_shared_items(self, items: list[Any], earlier: BilledPrompt) -> int:
         """Copy as many items as the earlier prompt had, and return the weight of those changed."""
         self._items = earlier.items.copy()
         if items[: len(self._items)] == self._items:
@@ -208,16 +217,16 @@ class Prompt:
             if items[index] != was:
                 weight = self._weigh(index, items[index])
                 self._items[index] = snapshot(items[index])
-                if unmarked(items[index]) != unmarked(was):
-                    changed += weight + SEAM_TOKENS
+                if without_cache_markers(items[index]) != without_cache_markers(was):
+                    changed += weight + JOIN_TOKENS
         return changed
 
     def _weigh(self, place: Place, value: Any) -> int:
         meter = self._meter
         weight = meter.weigh(value) if isinstance(place, int) else meter.head_field(place, value)
         self._weights[place] = weight
-        if meter.found:
-            self._traits[place], meter.found = meter.found, None
+        if meter.found_traits:
+            self._traits[place], meter.found_traits = meter.found_traits, None
         elif self._traits:
             self._traits.pop(place, None)
         return weight
@@ -231,8 +240,8 @@ def _merge(many: list[Traits]) -> Traits:
         return _NO_TRAITS
     merged = Traits()
     for traits in many:
-        merged.latent += traits.latent
-        merged.drift += traits.drift
+        merged.unbilled += traits.unbilled
+        merged.growth += traits.growth
         merged.media_bytes += traits.media_bytes
         merged.modalities |= traits.modalities
         merged.cache_ttls |= traits.cache_ttls
@@ -243,13 +252,13 @@ def _lifetime_rank(ttl: str) -> int:
     return LIFETIMES.index(ttl) if ttl in LIFETIMES else len(LIFETIMES)
 
 
-def glimpse(item: Any) -> str:
+def excerpt(item: Any) -> str:
     """A little text that tells an item from most others, wherever its cache markers are."""
     while not isinstance(item, str):
         if isinstance(item, list) and item:
             item = item[0]
         elif isinstance(item, dict):
-            for name in _TELLING_FIELDS:
+            for name in _EXCERPT_FIELDS:
                 if found := item.get(name):
                     break
             item = found
@@ -269,17 +278,17 @@ def snapshot(value: Any) -> Any:
     return object()  # it could change unseen, so it equals nothing
 
 
-def unmarked(value: Any) -> Any:
+def without_cache_markers(value: Any) -> Any:
     """An item without its cache markers, and with a lone text block as plain text."""
     if isinstance(value, (list, tuple)):
-        blocks = [block for block in map(unmarked, value) if block != {}]
+        blocks = [block for block in map(without_cache_markers, value) if block != {}]
         match blocks:
             case [{"type": "text" | "input_text", "text": text, **rest}] if not rest:
                 return text
         return blocks
     if isinstance(value, dict):
         return {
-            key: unmarked(item) if key in ("content", "output") else item
+            key: without_cache_markers(item) if key in ("content", "output") else item
             for key, item in value.items()
             if key not in CACHE_MARKERS
         }

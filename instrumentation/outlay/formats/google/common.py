@@ -15,7 +15,7 @@ from outlay.formats.fields import (
     listed,
     obj,
     objects,
-    stated,
+    required_count,
     tokens_used,
 )
 
@@ -89,7 +89,7 @@ class UsageFields(NamedTuple):
     def read(self, report: Json) -> Usage:
         thoughts = count(report.get(self.thoughts))
         usage = tokens_used(
-            stated(report, self.prompt) + count(report.get(self.tool_prompt)),
+            required_count(report, self.prompt) + count(report.get(self.tool_prompt)),
             count(report.get(self.answer)) + thoughts,
             reasoning=thoughts,
             cache_read=count(report.get(self.cached)),

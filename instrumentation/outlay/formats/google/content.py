@@ -3,7 +3,14 @@
 from typing import Any
 
 from outlay.billing import Demand
-from outlay.formats.base import UNLISTED_TOOLS, Reply, Request, ToolCall, hosted_tool, limit_output
+from outlay.formats.base import (
+    UNLISTED_TOOLS,
+    Reply,
+    Request,
+    ToolCall,
+    hosted_tool,
+    set_output_limit,
+)
 from outlay.formats.bounds.meter import UNKNOWN, data_bytes
 from outlay.formats.bounds.prompts import Prompt
 from outlay.formats.fields import (
@@ -143,17 +150,17 @@ class GenerateContent(GoogleFormat):
     def _bound(self, request: Request, demand: Demand) -> None:
         body = request.body
         config = get(body, "generationConfig")
-        lineage = ("gemini", request.host, demand["model"], label(get(config, "mediaResolution")))
+        model_key = ("gemini", request.host, demand["model"], label(get(config, "mediaResolution")))
         prompt = request.prompt = Prompt(
-            request.memory, ContentMeter(body), lineage, listed(body.get("contents"))
+            request.memory, ContentMeter(body), model_key, listed(body.get("contents"))
         )
         for tool in objects(listed(body.get("tools"))):
             for name, value in tool.items():
                 if value is not None and snake(name) not in CLIENT_TOOLS:
                     demand["unbounded"] = hosted_tool(name)
-                    prompt.is_whole = False
+                    prompt.is_exact = False
         prompt.fill(demand)
-        limit_output(demand, limit(get(config, "maxOutputTokens")))  # it covers thinking
+        set_output_limit(demand, limit(get(config, "maxOutputTokens")))  # it covers thinking
         if (candidates := repeats(get(config, "candidateCount"))) > 1:
             demand["candidates"] = candidates
         bound_output_modalities(demand, get(config, "responseModalities"))
@@ -195,8 +202,8 @@ class GenerateContent(GoogleFormat):
     def _counted(self, body: Json, request: Request) -> int | None:
         tokens = limit(body.get("totalTokens"))
         # The counter is not documented to count the thinking behind signatures.
-        latent = request.prompt.latent if request.prompt else 0
-        return tokens + latent if tokens and latent < UNKNOWN else None
+        unbilled = request.prompt.unbilled if request.prompt else 0
+        return tokens + unbilled if tokens and unbilled < UNKNOWN else None
 
 
 def _parts(candidate: Json) -> list[Json]:

@@ -10,7 +10,7 @@ from outlay.formats.base import (
     Request,
     ToolCall,
     hosted_tool,
-    limit_output,
+    set_output_limit,
 )
 from outlay.formats.bounds.meter import UNKNOWN
 from outlay.formats.bounds.prompts import Prompt
@@ -119,10 +119,10 @@ class Interactions(Format):
 
     def _bound(self, request: Request, demand: Demand) -> None:
         body = request.body
-        lineage = ("interactions", request.host, demand["model"])
+        model_key = ("interactions", request.host, demand["model"])
         continues = label(body.get("previous_interaction_id"))
         prompt = Prompt(
-            request.memory, InteractionMeter(body), lineage, listed(body.get("input")), continues
+            request.memory, InteractionMeter(body), model_key, listed(body.get("input")), continues
         )
         request.prompt = prompt
         for tool in objects(body.get("tools")):
@@ -130,9 +130,9 @@ class Interactions(Format):
                 demand["unbounded"] = hosted_tool(tool.get("type"))
         if body.get("agent") or body.get("environment"):
             demand["unbounded"] = "a hosted agent"
-        prompt.is_whole = "unbounded" not in demand
+        prompt.is_exact = "unbounded" not in demand
         prompt.fill(demand)
-        limit_output(demand, limit(obj(body.get("generation_config")).get("max_output_tokens")))
+        set_output_limit(demand, limit(obj(body.get("generation_config")).get("max_output_tokens")))
         formats = [item.get("type") for item in objects(listed(body.get("response_format")))]
         bound_output_modalities(demand, listed(body.get("response_modalities")) + formats)
         add_options(demand, service_tier=body.get("service_tier"))

@@ -9,7 +9,7 @@ from outlay.formats.fields import (
     obj,
     objects,
     repeats,
-    stated,
+    required_count,
     tokens_used,
 )
 from outlay.formats.google.common import GoogleFormat, add_modalities, get
@@ -19,18 +19,18 @@ DEFAULT_IMAGES = 4
 EMBEDDING_WINDOW = 8_192
 
 
-class EmbeddingsReply(Reply):
+class EmbedContentReply(Reply):
     def _read(self, body: Json, calls: list[ToolCall]) -> None:
         report = body["usageMetadata"]
-        usage = tokens_used(stated(report, "promptTokenCount"), 0)
+        usage = tokens_used(required_count(report, "promptTokenCount"), 0)
         details = report.get("promptTokenDetails") or report.get("promptTokensDetails")
         add_modalities(usage, "input_{}_tokens", details, "tokenCount")
         self._bill(usage)
 
 
-class Embeddings(GoogleFormat):
+class EmbedContent(GoogleFormat):
     operation = "embeddings"
-    reply_type = EmbeddingsReply
+    reply_type = EmbedContentReply
 
     def _bound(self, request: Request, demand: Demand) -> None:
         body = request.body
@@ -46,7 +46,9 @@ class PredictReply(Reply):
     def _read(self, body: Json, calls: list[ToolCall]) -> None:
         predictions = objects(body["predictions"])
         counted = [obj(item.get("embeddings")).get("statistics") for item in predictions]
-        usage = tokens_used(sum(stated(found, "token_count") for found in counted if found), 0)
+        usage = tokens_used(
+            sum(required_count(found, "token_count") for found in counted if found), 0
+        )
         drawn = sum("bytesBase64Encoded" in item or "gcsUri" in item for item in predictions)
         add_units(usage, {"images": drawn})
         self._bill(usage)
@@ -56,13 +58,13 @@ class Predict(GoogleFormat):
     operation = "predict"
     reply_type = PredictReply
 
-    def is_spoken_in(self, request: Request) -> bool:
+    def is_model_call(self, request: Request) -> bool:
         return "/publishers/google/" in request.path  # every kind of model server has `:predict`
 
     def _bound(self, request: Request, demand: Demand) -> None:
         model, instances = demand["model"], objects(request.body.get("instances"))
         if "embedding" in model and all("content" in instance for instance in instances):
-            demand.update(Embeddings().demand(request))
+            demand.update(EmbedContent().demand(request))
         elif model.startswith(("imagen", "virtual-try-on", "image-segmentation")):
             each = repeats(get(request.body.get("parameters"), "sampleCount") or DEFAULT_IMAGES)
             add_units(demand, {"images": each * len(instances)})

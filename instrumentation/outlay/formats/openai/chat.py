@@ -3,7 +3,7 @@
 from typing import Any
 
 from outlay.billing import ANY_SHARE, Demand
-from outlay.formats.base import Reply, Request, ToolCall, hosted_tool, limit_output
+from outlay.formats.base import Reply, Request, ToolCall, hosted_tool, set_output_limit
 from outlay.formats.bounds.meter import data_bytes, text_bytes
 from outlay.formats.bounds.prompts import Prompt
 from outlay.formats.fields import (
@@ -31,7 +31,7 @@ from outlay.formats.openai.common import (
 
 LIMIT_FIELDS = ("max_completion_tokens", "max_tokens")
 CLIENT_TOOLS = ("function", "custom")
-MOST_FALLBACKS = 15
+MAX_FALLBACKS = 15
 _REASONING_FIELDS = frozenset({"reasoning", "reasoning_content", "reasoning_details"})
 DEFAULT_OUTPUT_LIMIT = 16  # OpenAI's; other hosts have their own, or none
 SPECIAL_TOKENS = 16  # the marks that a tokenizer puts around a text
@@ -80,11 +80,15 @@ class ChoicesReply(Reply):
 
     def __init__(self, request: Request) -> None:
         super().__init__(request)
-        self._begun: set[tuple[str, ...]] = set()
+        self._seen_calls: set[tuple[str, ...]] = set()
 
     def hides(self, event: Any) -> bool:
         event = obj(event)
-        return bool(event.get("usage")) and not event.get("choices") and _lacks_usage(self.request)
+        return (
+            bool(event.get("usage"))
+            and not event.get("choices")
+            and _must_ask_for_usage(self.request)
+        )
 
     def has_text(self, event: Json) -> bool:
         choices = objects(event.get("choices"))
@@ -120,8 +124,8 @@ class ChoicesReply(Reply):
                 call_id = label(call.get("id"))
                 # Some hosts repeat the name in each chunk of a call.
                 place = (str(choice.get("index")), str(call.get("index", position)))
-                if name and (*place, call_id) not in self._begun:
-                    self._begun |= {(*place, call_id), (*place, "")}
+                if name and (*place, call_id) not in self._seen_calls:
+                    self._seen_calls |= {(*place, call_id), (*place, "")}
                     calls.append(ToolCall(call_id, name))
         return choices
 
@@ -140,7 +144,7 @@ class ChoicesFormat(OpenAIFormat):
 
     def prepare(self, request: Request) -> Json:
         body = request.body
-        if not _lacks_usage(request):
+        if not _must_ask_for_usage(request):
             return body
         options = {**obj(body.get("stream_options")), "include_usage": True}
         return {**body, "stream_options": options}
@@ -149,20 +153,20 @@ class ChoicesFormat(OpenAIFormat):
 class Chat(ChoicesFormat):
     operation = "chat"
 
-    def is_spoken_in(self, request: Request) -> bool:
+    def is_model_call(self, request: Request) -> bool:
         return "messages" in request.body  # a server with one model needs no name for it
 
     def _bound(self, request: Request, demand: Demand) -> None:
         body, model = request.body, demand["model"]
-        lineage = ("chat", request.host, model)
+        model_key = ("chat", request.host, model)
         prompt = Prompt(
-            request.memory, ChatMeter(request, model), lineage, listed(body.get("messages"))
+            request.memory, ChatMeter(request, model), model_key, listed(body.get("messages"))
         )
         searches = _searches(body)
         fallbacks = listed(body.get("models"))
         # A router may pick another model next time, which counts the same text differently.
         routed = fallbacks or model.endswith(("/auto", "-router"))
-        prompt.is_whole = not (searches or routed or body.get("data_sources"))
+        prompt.is_exact = not (searches or routed or body.get("data_sources"))
         fill_input(request, prompt, demand)
         if searches or body.get("data_sources"):
             demand["hidden_input"] = True
@@ -178,8 +182,8 @@ class Chat(ChoicesFormat):
                 demand["unbounded"] = hosted_tool(tool["type"])
         if "compound" in model and "groq" in model + request.host:
             demand["unbounded"] = hosted_tool(f"loop of {model}")
-        if len(fallbacks) > MOST_FALLBACKS:
-            demand["unbounded"] = f"more than {MOST_FALLBACKS} fallback models"
+        if len(fallbacks) > MAX_FALLBACKS:
+            demand["unbounded"] = f"more than {MAX_FALLBACKS} fallback models"
         elif fallbacks:
             others: list[Demand] = [{**demand, "model": label(name)} for name in fallbacks]
             demand["model"] = model or others.pop(0)["model"]
@@ -189,19 +193,21 @@ class Chat(ChoicesFormat):
         body = request.body
         if "grok" in demand["model"]:
             return  # its limit leaves reasoning out
-        asked = max([limit(body.get(name)) or 0 for name in _heeded_limits(request)]) or None
+        asked = max([limit(body.get(name)) or 0 for name in _limit_fields(request)]) or None
         if prediction := body.get("prediction"):
             # Rejected predictions are billed as output, and the API takes no limit with them.
             rejected = data_bytes(prediction)
             demand["others"] = [{**demand, "input_tokens": 0, "output_limit": rejected}]
-        limit_output(demand, asked, None if prediction else 1)
+        set_output_limit(demand, asked, None if prediction else 1)
 
     def with_output_limit(self, body: Json, tokens: int, request: Request) -> Json:
-        heeded = _heeded_limits(request)
-        names = [name for name in heeded if body.get(name) is not None]
+        supported = _limit_fields(request)
+        names = [name for name in supported if body.get(name) is not None]
         if not names:
             # OpenAI's reasoning models reject `max_tokens`; many hosts know nothing else.
-            names = [heeded[0] if is_openai_model(request, self.model(request)) else "max_tokens"]
+            names = [
+                supported[0] if is_openai_model(request, self.model(request)) else "max_tokens"
+            ]
         return {**body, **{name: min(tokens, limit(body.get(name)) or tokens) for name in names}}
 
     def offered_tools(self, request: Request) -> list[str]:
@@ -241,19 +247,19 @@ class Completions(ChoicesFormat):
         asked = limit(body.get("max_tokens"))
         if "max_tokens" not in body and is_openai_itself(request):
             asked = DEFAULT_OUTPUT_LIMIT
-        limit_output(demand, asked)
+        set_output_limit(demand, asked)
 
     def with_output_limit(self, body: Json, tokens: int, request: Request) -> Json:
         return {**body, "max_tokens": tokens}
 
 
-def _heeded_limits(request: Request) -> tuple[str, ...]:
+def _limit_fields(request: Request) -> tuple[str, ...]:
     """DeepSeek and Ollama accept `max_completion_tokens`, and ignore it."""
     ignores = request.host.endswith(("deepseek.com", "ollama.com", ":11434"))
     return LIMIT_FIELDS[1:] if ignores else LIMIT_FIELDS
 
 
-def _lacks_usage(request: Request) -> bool:
+def _must_ask_for_usage(request: Request) -> bool:
     """Whether the request is for a stream that reports usage only if Outlay asks."""
     body = obj(request.body)
     if not body.get("stream") or obj(body.get("stream_options")).get("include_usage"):

@@ -14,7 +14,7 @@ from outlay.formats.fields import (
     count,
     label,
     obj,
-    stated,
+    required_count,
     tokens_used,
 )
 
@@ -86,16 +86,17 @@ def fill_input(request: Request, prompt: Prompt, demand: Demand) -> None:
         add_options(demand, service_tier=tier)
 
 
-def read_usage(report: Json, inward: str, outward: str, cache_ttl: str) -> Usage:
-    """Read usage whose counts are named `inward` and `outward`, such as `prompt_tokens`."""
-    input_tokens = stated(report, inward)
+def read_usage(report: Json, input_name: str, output_name: str, cache_ttl: str) -> Usage:
+    """Read usage whose counts are named `input_name` and `output_name`, such as `prompt_tokens`."""
+    input_tokens = required_count(report, input_name)
     total = count(report.get("total_tokens"))
     # Some hosts leave reasoning out of the output count, but not out of the total.
     output_tokens = max(
-        count(report.get(outward)) if total else stated(report, outward), total - input_tokens
+        count(report.get(output_name)) if total else required_count(report, output_name),
+        total - input_tokens,
     )
-    read = obj(report.get(f"{inward}_details"))
-    written = obj(report.get(f"{outward}_details"))
+    read = obj(report.get(f"{input_name}_details"))
+    written = obj(report.get(f"{output_name}_details"))
     writes = None
     if cache_write := read.get("cache_write_tokens") or report.get("cache_creation_input_tokens"):
         split = obj(read.get("cache_write_tokens_details"))

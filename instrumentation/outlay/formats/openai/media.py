@@ -16,13 +16,13 @@ from outlay.formats.fields import (
     listed,
     obj,
     repeats,
-    stated,
+    required_count,
     tokens_used,
 )
 from outlay.formats.openai.common import OpenAIFormat
 
 DEFAULT_MODEL = "dall-e-2"
-MOST_INPUT_IMAGES = 17  # with the mask
+MAX_INPUT_IMAGES = 17  # with the mask
 INPUT_IMAGE_TOKENS = 8_000  # at high fidelity
 PARTIAL_IMAGE_TOKENS = 100
 DEFAULT_GIF_FRAMES = 9
@@ -31,9 +31,9 @@ FIXED_SIZE_TOKENS = {"low": 1_000, "medium": 2_400, "": 7_000}
 ANY_SIZE_TOKENS = {"low": 2_000, "medium": 8_000, "": 32_000}
 SPEECH_TOKENS_PER_BYTE = 5  # speech takes about 21 tokens a second, and 15 bytes of English
 SLOWEST_SPEED = 0.25
-LARGEST_UPLOAD_BYTES = 25 << 20
+MAX_UPLOAD_BYTES = 25 << 20
 BYTES_PER_SECOND = 750  # Opus at 6 kbit/s, the leanest encoding of speech
-SHORTEST_BILL_SECONDS = 10
+MIN_BILLED_SECONDS = 10
 # A model that bills tokens hears a long recording in pieces, and writes a limited text for each.
 PIECE_SECONDS = 300
 PIECE_OUTPUT_TOKENS = 2_000
@@ -54,7 +54,9 @@ class ImagesReply(Reply):
             return
         usage = image_usage(report, len(body["data"]), {**self.request.body, **body})
         if svg := body.get("svg_usage"):
-            drawing = tokens_used(stated(svg, "input_tokens"), stated(svg, "output_tokens"))
+            drawing = tokens_used(
+                required_count(svg, "input_tokens"), required_count(svg, "output_tokens")
+            )
             usage["others"] = [{**drawing, "model": label(svg["model"])}]
         self._bill(usage)
 
@@ -78,7 +80,7 @@ class Images(OpenAIFormat):
         given = 0
         if not request.path.endswith("/generations"):
             named = len(listed(body.get("images"))) + bool(body.get("mask"))
-            given = request.files or named or MOST_INPUT_IMAGES
+            given = request.files or named or MAX_INPUT_IMAGES
         demand["candidates"] = images = repeats(body.get("n"))
         bound_images(demand, body, images, text_bytes(body.get("prompt") or ""), given)
 
@@ -93,7 +95,9 @@ class SpeechReply(Reply):
 
     def _read(self, body: Json, calls: list[ToolCall]) -> None:
         if report := body.get("usage"):
-            usage = tokens_used(stated(report, "input_tokens"), stated(report, "output_tokens"))
+            usage = tokens_used(
+                required_count(report, "input_tokens"), required_count(report, "output_tokens")
+            )
             add_units(usage, {"output_audio_tokens": usage["output_tokens"]})
             self._bill(usage)
 
@@ -121,7 +125,9 @@ class TranscriptionReply(Reply):
     def _read(self, body: Json, calls: list[ToolCall]) -> None:
         report = obj(body.get("usage"))
         if "input_tokens" in report:
-            usage = tokens_used(stated(report, "input_tokens"), stated(report, "output_tokens"))
+            usage = tokens_used(
+                required_count(report, "input_tokens"), required_count(report, "output_tokens")
+            )
             heard = obj(report.get("input_token_details")).get("audio_tokens")
             audio = usage["input_tokens"] if heard is None else count(heard)
             add_units(usage, {"input_audio_tokens": audio})
@@ -136,13 +142,13 @@ class Transcription(OpenAIFormat):
     operation = "generate_content"
     reply_type = TranscriptionReply
 
-    def is_spoken_in(self, request: Request) -> bool:
+    def is_model_call(self, request: Request) -> bool:
         return bool(self.model(request))
 
     def _bound(self, request: Request, demand: Demand) -> None:
         if request.body.get("url"):
             demand["unbounded"] = "a recording named by URL (upload it instead)"
-        seconds = SHORTEST_BILL_SECONDS + (request.size or LARGEST_UPLOAD_BYTES) // BYTES_PER_SECOND
+        seconds = MIN_BILLED_SECONDS + (request.size or MAX_UPLOAD_BYTES) // BYTES_PER_SECOND
         add_units(demand, {"input_audio_seconds": seconds})
         demand["output_limit"] = 0
         if _bills_audio_tokens(demand["model"]):
@@ -176,7 +182,9 @@ def bound_images(demand: Demand, asked: Json, images: int, prompt_bytes: int, gi
 def image_usage(report: Json, images: int, served: Json) -> Usage:
     usage = tokens_used(0, 0)
     if report:
-        usage = tokens_used(stated(report, "input_tokens"), stated(report, "output_tokens"))
+        usage = tokens_used(
+            required_count(report, "input_tokens"), required_count(report, "output_tokens")
+        )
         read, made = obj(report.get("input_tokens_details")), report.get("output_tokens_details")
         drawn = count(made.get("image_tokens")) if made else usage["output_tokens"]
         shares = {"input_image_tokens": count(read.get("image_tokens"))}

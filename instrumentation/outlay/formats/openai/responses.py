@@ -10,12 +10,12 @@ from outlay.formats.base import (
     Request,
     ToolCall,
     hosted_tool,
-    limit_output,
+    set_output_limit,
 )
 from outlay.formats.bounds.meter import UNKNOWN
 from outlay.formats.bounds.prompts import Prompt
 from outlay.formats.fields import (
-    MOST_REPEATS,
+    MAX_REPEATS,
     Json,
     add_options,
     add_units,
@@ -36,13 +36,13 @@ from outlay.formats.openai.common import (
     is_openai_model,
     read_usage,
 )
-from outlay.formats.openai.media import MOST_INPUT_IMAGES, bound_images, image_usage
+from outlay.formats.openai.media import MAX_INPUT_IMAGES, bound_images, image_usage
 
 LOWEST_OUTPUT_LIMIT = 16
 DEFINED_TOOL_TOKENS = 2_500  # a tool whose definition OpenAI supplies
 ITEM_FRAME_TOKENS = 32
-MOST_IMAGE_PROMPT_BYTES = 32_000
-CALLERS_TOOLS = ("function", "custom", "namespace")
+MAX_IMAGE_PROMPT_BYTES = 32_000
+FUNCTION_TOOLS = ("function", "custom", "namespace")
 DEFINED_CLIENT_TOOLS = ("computer", "computer_use_preview", "local_shell", "apply_patch")
 COUNTED_FIELDS = (
     *("model", "input", "instructions", "conversation", "previous_response_id", "reasoning"),
@@ -79,7 +79,7 @@ class ResponsesMeter(OpenAIMeter):
             return self.changing()
         weight = super().head_field(name, value)
         if name == "tools":
-            defined = sum(tool.get("type") not in CALLERS_TOOLS for tool in objects(value))
+            defined = sum(tool.get("type") not in FUNCTION_TOOLS for tool in objects(value))
             return weight + self.tool_prompt_tokens + defined * DEFINED_TOOL_TOKENS
         formatted = name == "text" and obj(obj(value).get("format")).get("type", "text") != "text"
         return weight + formatted * self.tool_prompt_tokens
@@ -181,9 +181,9 @@ class Responses(OpenAIFormat):
             hosted or prompt.bound >= (limit(edit.get("compact_threshold")) or 0)
             for edit in objects(body.get("context_management"))
         )
-        prompt.is_whole = not (hosted or in_parallel or compacts or _asks_to_compact(body))
+        prompt.is_exact = not (hosted or in_parallel or compacts or _asks_to_compact(body))
         fill_input(request, prompt, demand)
-        limit_output(demand, limit(body.get("max_output_tokens")), LOWEST_OUTPUT_LIMIT)
+        set_output_limit(demand, limit(body.get("max_output_tokens")), LOWEST_OUTPUT_LIMIT)
         if hosted or in_parallel:
             demand["hidden_input"] = True
         if hosted:
@@ -238,7 +238,7 @@ class Compaction(Responses):
 
     def _bound(self, request: Request, demand: Demand) -> None:
         prompt = _prompt(request, demand["model"])
-        prompt.is_whole = False
+        prompt.is_exact = False
         fill_input(request, prompt, demand)
         demand["input_tokens"] += DEFINED_TOOL_TOKENS  # the instructions for the task
 
@@ -256,9 +256,11 @@ class Decisions(Compaction):
 
 def _prompt(request: Request, model: str) -> Prompt:
     body = request.body
-    lineage = ("responses", request.host, model, str(body.get("image")))
+    model_key = ("responses", request.host, model, str(body.get("image")))
     continues = label(body.get("previous_response_id"))
-    return Prompt(request.memory, ResponsesMeter(request, model), lineage, _items(body), continues)
+    return Prompt(
+        request.memory, ResponsesMeter(request, model), model_key, _items(body), continues
+    )
 
 
 def _items(body: Json) -> list[Any]:
@@ -274,14 +276,14 @@ def _runs_on_client(tool: Json) -> bool:
     kind = tool.get("type")
     if kind == "shell":
         return label(obj(tool.get("environment")).get("type")) in ("", "local")
-    return kind in CALLERS_TOOLS + DEFINED_CLIENT_TOOLS or label(tool.get("execution")) == "client"
+    return kind in FUNCTION_TOOLS + DEFINED_CLIENT_TOOLS or label(tool.get("execution")) == "client"
 
 
 def _bound_hosted_tools(tools: list[Json], calls: int | None, demand: Demand) -> None:
     if calls is None:
         demand["unbounded"] = hosted_tool(tools[0].get("type"), "set max_tool_calls on the request")
         return
-    demand["passes"] = min(calls + 1, MOST_REPEATS)
+    demand["passes"] = min(calls + 1, MAX_REPEATS)
     for tool in tools:
         kind = label(tool.get("type"))
         if kind.startswith("web_search"):
@@ -296,7 +298,7 @@ def _bound_hosted_tools(tools: list[Json], calls: int | None, demand: Demand) ->
                 "input_tokens": 0,
                 "passes": repeats(calls),
             }
-            bound_images(drawing, tool, calls, MOST_IMAGE_PROMPT_BYTES, MOST_INPUT_IMAGES)
+            bound_images(drawing, tool, calls, MAX_IMAGE_PROMPT_BYTES, MAX_INPUT_IMAGES)
             demand["others"] = [drawing]
             if feature := drawing.pop("unbounded", None):
                 demand["unbounded"] = feature
