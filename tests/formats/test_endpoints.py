@@ -8,11 +8,12 @@ from urllib.parse import urlsplit
 import botocore.session
 import pytest
 
-from outlay.formats import endpoints, routes
+from outlay.formats import routes
 from outlay.formats.base import Request
 from outlay.formats.memory import Memory
 from tests.formats.exchanges import user
 
+PROVIDERS = {provider.name: provider for provider in routes.PROVIDERS}
 STAINLESS_POST = re.compile(
     r'self\._post\(\s*(?:path_template\(\s*)?f?"([^"?]+)'
     r'|self\._get_api_list\(\s*(?:path_template\(\s*)?f?"([^"?]+)(?:(?!def ).)*?method="post"',
@@ -47,7 +48,7 @@ def google_paths():
 
 
 def aws_paths():
-    models = map(botocore.session.get_session().get_service_model, endpoints.AWS_SERVICES)
+    models = map(botocore.session.get_session().get_service_model, routes.AWS_SERVICES)
     calls = [model.operation_model(name).http for model in models for name in model.operation_names]
     return {call["requestUri"] for call in calls if call["method"] == "POST"}
 
@@ -63,25 +64,25 @@ def is_listed(path, table):
 
 
 @pytest.mark.parametrize(
-    ("table", "find_paths", "at_least"),
+    ("provider", "find_paths", "at_least"),
     [
-        (endpoints.OPENAI, lambda: stainless_paths("openai"), 100),
-        (endpoints.ANTHROPIC, lambda: stainless_paths("anthropic"), 50),
-        (endpoints.GOOGLE, google_paths, 25),
-        (endpoints.AWS, aws_paths, 80),
+        ("openai", lambda: stainless_paths("openai"), 100),
+        ("anthropic", lambda: stainless_paths("anthropic"), 50),
+        ("google", google_paths, 25),
+        ("aws", aws_paths, 80),
     ],
     ids=["openai", "anthropic", "google", "aws"],
 )
-def test_every_endpoint_of_the_sdk_is_listed(table, find_paths, at_least):
-    paths = find_paths()
+def test_every_endpoint_of_the_sdk_is_listed(provider, find_paths, at_least):
+    table, paths = PROVIDERS[provider], find_paths()
     assert len(paths) >= at_least, "the SDK's source is no longer laid out as this test expects"
     assert sorted(path for path in paths if not is_listed(path, table)) == []
 
 
-@pytest.mark.parametrize("provider", endpoints.BY_PROVIDER)
+@pytest.mark.parametrize("provider", PROVIDERS)
 def test_the_docs_list_every_billable_endpoint(provider):
     page = (Path(__file__).parents[2] / "docs/providers.md").read_text()
-    table = endpoints.BY_PROVIDER[provider]
+    table = PROVIDERS[provider]
     paths = " ".join([*table.metered.values(), *table.unbounded.values()]).split()
     assert [path for path in paths if f"`{path}`" not in page] == []
 
@@ -90,13 +91,13 @@ def post(provider, path, body=None, host="example.test", method="POST"):
     return Request(provider, method, host, path, body or {}, Memory())
 
 
-@pytest.mark.parametrize("provider", endpoints.BY_PROVIDER)
+@pytest.mark.parametrize("provider", PROVIDERS)
 def test_each_listed_path_is_routed_as_it_is_listed(provider):
     def requests(paths):
         paths = [path.replace("**", "a:b/c").replace("*", "id") for path in paths.split()]
         return [post(provider, "/proxy" + path) for path in paths]
 
-    table = endpoints.BY_PROVIDER[provider]
+    table = PROVIDERS[provider]
     for name, paths in table.metered.items():
         assert {type(routes.find(each)).__name__ for each in requests(paths)} == {
             name.split(":")[1]

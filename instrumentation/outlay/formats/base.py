@@ -7,7 +7,7 @@ from typing import Any
 
 from outlay.billing import Demand, Usage
 from outlay.formats.bounds.prompts import Prompt
-from outlay.formats.fields import MALFORMED, label
+from outlay.formats.fields import MALFORMED, label, obj
 from outlay.formats.fields import Json as Json
 from outlay.formats.memory import Memory
 
@@ -22,6 +22,29 @@ _PROMPT_FIELDS = frozenset(
     {"messages", "input", "prompt", "contents", "content", "requests"}
     | {"previous_response_id", "previous_interaction_id"}
 )
+
+
+@dataclass(frozen=True)
+class Provider:
+    """A provider's hosts, and every endpoint of its SDK that takes a POST.
+
+    Paths are separated by white space. A path is matched by its end, since a base URL can put
+    anything before it. `*` stands for one segment, and `**` for any number.
+    """
+
+    name: str  # as the sidecar knows it
+    otel_name: str
+    hosts: str  # a regular expression, without the port
+    metered: dict[str, str]  # paths, by the format that bounds them, as "folder.module:Class"
+    unbounded: dict[str, str]  # paths with no worst case, by what a refusal calls the feature
+    free: str  # paths that cost nothing; a path that is listed nowhere has no worst case
+    never_billed: tuple[str, ...] = ()  # the ends of free paths that `metered` would match
+    # If the provider shares another's endpoints, what sets its paths apart on an unknown host.
+    path_marker: str = ""
+    background: str = ""  # the path under which a background call is fetched by its id
+    # Given a WebSocket's host, path, model and headers, its kind if it is this provider's.
+    socket_kind: Callable[[str, str, str, Mapping[str, str]], str | None] | None = None
+    socket_format: str = "base:Unbounded"  # or a subclass that can read usage from the socket
 
 
 @dataclass(slots=True)
@@ -207,6 +230,21 @@ class Format(ABC):
 
     def _counted(self, body: Json, request: Request) -> int | None:
         return None
+
+
+class Unbounded(Format):
+    """A request that starts work of unknown size. Its reply does not say what that will cost."""
+
+    operation = "invoke"
+
+    def __init__(self, feature: str) -> None:
+        self._feature = label(feature)
+
+    def model(self, request: Request) -> str:
+        return label(obj(request.body).get("model"))
+
+    def _bound(self, request: Request, demand: Demand) -> None:
+        demand["unbounded"] = self._feature
 
 
 def set_output_limit(demand: Demand, asked: int | None, lowest: int | None = 1) -> None:

@@ -1,26 +1,30 @@
-"""Which format a request speaks. A format's module is imported when it is first needed."""
+"""Finds the format of a request. A format's module is imported when it is first needed."""
 
 import re
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import cache, lru_cache
 from pkgutil import resolve_name
 from urllib.parse import parse_qs
 
-from outlay.formats.base import Format, Request
-from outlay.formats.endpoints import AWS_SERVICES as AWS_SERVICES
-from outlay.formats.endpoints import BY_PROVIDER, VERTEX_TOKEN_COUNTER
-from outlay.formats.unbounded import Socket, Unbounded
+from outlay.formats import anthropic, bedrock, google, openai
+from outlay.formats.base import Format, Provider, Request, Unbounded
+from outlay.formats.bedrock import AWS_SERVICES as AWS_SERVICES
 
-_DEFERRED = re.compile(r"/(responses|interactions)/([^/]+)(/cancel)?$")
-_PROVIDER_HOST = re.compile(
-    r"(?:(?P<openai>(?:[\w-]+\.)?api\.openai\.com)"
-    r"|(?P<azure>[\w-]+\.openai\.azure\.com)"
-    r"|(?P<anthropic>api\.anthropic\.com)"
-    r"|(?P<google>generativelanguage\.googleapis\.com)"
-    r"|(?P<aws>bedrock(?:-agent)?-runtime(?:-fips)?\.[\w-]+\.amazonaws\.com))(?::\d+)?"
+# A request that no SDK made belongs to the first of these that recognises it.
+PROVIDERS = (
+    google.GOOGLE,
+    openai.AZURE,
+    openai.OPENAI,
+    bedrock.BEDROCK,
+    # Anthropic's SDK has a client for Bedrock too.
+    replace(anthropic.ANTHROPIC, metered=anthropic.ANTHROPIC.metered | bedrock.INVOKE_MODEL),
 )
-_OPENAI_SOCKET = re.compile(r"/(realtime|responses|live(?=/sessions))(/translations|/sessions.*)?$")
-_OTEL_NAMES = {"azure": "azure.ai.openai", "google": "gcp.gen_ai", "aws": "aws.bedrock"}
+
+_BY_NAME = {provider.name: provider for provider in PROVIDERS}
+_NEVER_BILLED = tuple(path for provider in PROVIDERS for path in provider.never_billed)
+_BACKGROUND = "|".join(provider.background for provider in PROVIDERS if provider.background)
+_BACKGROUND_CALL = re.compile(rf"(?:{_BACKGROUND})/(?P<id>[^/]+)(?P<cancel>/cancel)?$")
 
 
 def find(request: Request) -> Format | None:
@@ -35,14 +39,17 @@ def needs_body(provider: str, method: str, path: str) -> bool:
 
 
 def recognise(method: str, host: str, path: str) -> str | None:
-    """The provider whose billable API this plain HTTP request seems to speak."""
+    """The provider whose billable API a plain HTTP request seems to be for."""
     return _recognise(host, path) if method == "POST" else None
 
 
 def find_raw(request: Request) -> Format | None:
-    """Like `find`, for a recognised request: other services have a `/v1/messages` too."""
+    """The format of a plain HTTP request that `recognise` has given a provider.
+
+    Other services have a `/v1/messages` too, so on an unknown host the body must also fit.
+    """
     found = find(request)
-    if found is None or _PROVIDER_HOST.fullmatch(request.host):
+    if found is None or _host_owner(request.host):
         return found
     return found if isinstance(request.body, dict) and found.is_model_call(request) else None
 
@@ -53,58 +60,69 @@ def find_socket(
     """The provider, model and format of a WebSocket, or None if it leads to no model."""
     asked = parse_qs(query)
     model = (asked.get("model") or asked.get("deployment") or [""])[0]
-    by_google_sdk = "google-genai-sdk" in headers.get("x-goog-api-client", "")
-    on_google = host.endswith(("generativelanguage.googleapis.com", "aiplatform.googleapis.com"))
-    if by_google_sdk or on_google or "BidiGenerate" in path:
-        return "google", model, Socket("a live socket")
-    by_openai_sdk = "/Python " in headers.get("user-agent", "") or "x-stainless-lang" in headers
-    on_openai = host.endswith(("api.openai.com", ".azure.com"))
-    if (found := _OPENAI_SOCKET.search(path)) and (by_openai_sdk or on_openai or model):
-        return "azure" if "/openai/" in path else "openai", model, Socket(f"a {found[1]} socket")
+    for provider in PROVIDERS:
+        if provider.socket_kind and (kind := provider.socket_kind(host, path, model, headers)):
+            return provider.name, model, _load(provider.socket_format, f"a {kind} socket")
     return None
 
 
 def otel_name(provider: str) -> str:
     """The provider's name in OpenTelemetry's `gen_ai.provider.name`."""
-    return _OTEL_NAMES.get(provider, provider)
+    return _BY_NAME[provider].otel_name
 
 
 def deferred_id(request: Request) -> str | None:
-    """The id of the background response that this request fetches or cancels."""
-    found = _DEFERRED.search(request.path)
-    if found and request.method == ("POST" if found[3] else "GET"):
-        return found[2]
+    """The id of the background call that this request fetches or cancels."""
+    found = _BACKGROUND_CALL.search(request.path)
+    if found and request.method == ("POST" if found["cancel"] else "GET"):
+        return found["id"]
     return None
 
 
 @lru_cache(maxsize=512)
-def _route(provider: str, path: str) -> Format | None:
-    endpoints = BY_PROVIDER[provider]
-    if path.endswith(VERTEX_TOKEN_COUNTER):
+def _route(provider_name: str, path: str) -> Format | None:
+    provider = _BY_NAME[provider_name]
+    if path.endswith(_NEVER_BILLED):
         return None
-    if name := endpoints.format_of(path):
+    if name := _look_up(provider.metered, path):
         return _load(name)
-    if feature := endpoints.feature_of(path):
+    if feature := _look_up(provider.unbounded, path):
         return Unbounded(feature)
-    if endpoints.is_free(path):
+    if _pattern(provider.free).search(path):
         return None
     return Unbounded(f"POST {path[:160]}, an endpoint that this version of Outlay does not know")
 
 
 @lru_cache(maxsize=512)
 def _recognise(host: str, path: str) -> str | None:
-    if path.endswith(VERTEX_TOKEN_COUNTER):
+    if path.endswith(_NEVER_BILLED):
         return None
-    own_host = _PROVIDER_HOST.fullmatch(host)
-    owner = own_host.lastgroup if own_host else None
-    for provider in ("openai", "aws", "anthropic", "google"):
-        if BY_PROVIDER[provider].format_of(path):
-            on_azure = owner == "azure" or "/openai/deployments/" in path
-            return "azure" if provider == "openai" and on_azure else provider
-    return owner if owner and BY_PROVIDER[owner].feature_of(path) else None
+    owner = _host_owner(host)
+    for provider in PROVIDERS:
+        if (provider is owner or provider.path_marker in path) and _look_up(provider.metered, path):
+            return provider.name
+    # A path such as `/batches` is too common to mean anything on a host that is not a provider's.
+    return owner.name if owner and _look_up(owner.unbounded, path) else None
+
+
+@lru_cache(maxsize=512)
+def _host_owner(host: str) -> Provider | None:
+    owners = (each for each in PROVIDERS if re.fullmatch(rf"({each.hosts})(:\d+)?", host))
+    return next(owners, None)
+
+
+def _look_up(paths_by_name: Mapping[str, str], path: str) -> str | None:
+    names = (name for name, paths in paths_by_name.items() if _pattern(paths).search(path))
+    return next(names, None)
 
 
 @cache
-def _load(name: str) -> Format:
-    format_type: type[Format] = resolve_name(f"outlay.formats.{name}")
-    return format_type()
+def _pattern(paths: str) -> re.Pattern[str]:
+    choices = "|".join(map(re.escape, paths.split()))
+    return re.compile("(?:" + choices.replace(r"\*\*", ".+").replace(r"\*", "[^/:]+") + ")/?$")
+
+
+@cache
+def _load(name: str, *arguments: str) -> Format:
+    loaded: Format = resolve_name(f"outlay.formats.{name}")(*arguments)
+    return loaded

@@ -1,26 +1,11 @@
-"""Requests that start work of no known size."""
+"""OpenAI's WebSockets. Each is one call with no worst case, which lasts until it closes."""
 
-from outlay.billing import Demand, Usage
-from outlay.formats.base import Format, Reply, Request, ToolCall
+from outlay.billing import Usage
+from outlay.formats.base import Reply, Request, ToolCall, Unbounded
 from outlay.formats.fields import Json, add_units, count, label, obj
 from outlay.formats.openai.common import DEFAULT_CACHE_TTL, read_usage
 
 MAX_RESPONSES = 1024
-
-
-class Unbounded(Format):
-    """Its reply says nothing of the cost, so it is charged at its hold."""
-
-    operation = "invoke"
-
-    def __init__(self, feature: str) -> None:
-        self._feature = label(feature)
-
-    def model(self, request: Request) -> str:
-        return label(obj(request.body).get("model"))
-
-    def _bound(self, request: Request, demand: Demand) -> None:
-        demand["unbounded"] = self._feature
 
 
 class SocketReply(Reply):
