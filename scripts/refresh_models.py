@@ -1,4 +1,4 @@
-"""Writes pricing/facts.json from the model table in LiteLLM's wheel, which is not installed."""
+"""Writes pricing/sources/facts.json from the model table in the wheel of LiteLLM."""
 
 import json
 import re
@@ -14,15 +14,15 @@ from typing import Any
 
 import msgspec
 
-from outlay_sidecar.pricing.facts import (
+from outlay_sidecar.pricing.sources.facts import (
     ANY_SELLER,
     REGIONAL_UPLIFT,
     TABLE_PATH,
     WRITE_PREMIUMS,
     Facts,
 )
-from outlay_sidecar.pricing.listings import listings_by_stem, sellers
-from outlay_sidecar.pricing.names import bedrock_profile, stem
+from outlay_sidecar.pricing.sources.genai import listings_by_stem, sellers
+from outlay_sidecar.pricing.sources.names import bedrock_profile, stem
 
 Entry = dict[str, Any]
 

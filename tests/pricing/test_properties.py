@@ -7,7 +7,7 @@ import genai_prices
 import pytest
 from genai_prices.data_snapshot import get_snapshot
 
-from outlay_sidecar.pricing import directory
+from outlay_sidecar.pricing.sources import directory
 from outlay_sidecar.schema.billing import Demand, Usage
 from tests.pricing.prices import NOW, catalog
 

@@ -4,9 +4,9 @@ import time
 from collections.abc import Callable
 
 from outlay_sidecar.policy.model import ModelSpec
-from outlay_sidecar.pricing.published import MEASURES
 from outlay_sidecar.pricing.quote import Quote
 from outlay_sidecar.pricing.resolver import ANY_HOST, Resolver
+from outlay_sidecar.pricing.sources import MEASURES
 from outlay_sidecar.pricing.tariffs import PERIOD_SECONDS, Tariffs
 from outlay_sidecar.schema.billing import Demand
 

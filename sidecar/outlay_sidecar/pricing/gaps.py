@@ -2,8 +2,8 @@
 
 import json
 
-from outlay_sidecar.pricing.published import MEASURES
 from outlay_sidecar.pricing.resolver import ANY_HOST
+from outlay_sidecar.pricing.sources import MEASURES
 from outlay_sidecar.pricing.tariff import Tariff
 from outlay_sidecar.schema.billing import Demand
 

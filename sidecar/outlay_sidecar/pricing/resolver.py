@@ -5,9 +5,9 @@ from datetime import datetime
 from fnmatch import fnmatchcase
 
 from outlay_sidecar.policy.model import ModelSpec, is_glob
-from outlay_sidecar.pricing import directory, ladders
-from outlay_sidecar.pricing.names import stem
-from outlay_sidecar.pricing.published import MEASURES, Model, Sizes, published, sizes
+from outlay_sidecar.pricing import ladders
+from outlay_sidecar.pricing.sources import MEASURES, Model, Sizes, directory, published, sizes
+from outlay_sidecar.pricing.sources.names import stem
 
 ANY_HOST = "*"
 _LONGEST_CHAIN = 16

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from fractions import Fraction
 
 from outlay_sidecar.pricing import ladders
-from outlay_sidecar.pricing.facts import REGIONAL_UPLIFT, WRITE_PREMIUMS
 from outlay_sidecar.pricing.ladders import Card, Ladder
-from outlay_sidecar.pricing.published import MEASURES, PRIORITY, Model, Option, dearest_fees
 from outlay_sidecar.pricing.rates import MEDIA, Rates, to_rates
+from outlay_sidecar.pricing.sources import MEASURES, PRIORITY, Model, Option, dearest_fees
+from outlay_sidecar.pricing.sources.facts import REGIONAL_UPLIFT, WRITE_PREMIUMS
 
 Options = tuple[Option, ...]
 Steps = list[tuple[int, Rates]]  # for input above each size, largest first

@@ -4,9 +4,9 @@ import re
 from datetime import UTC, datetime, timedelta
 from functools import lru_cache
 
-from outlay_sidecar.pricing.listings import sellers
-from outlay_sidecar.pricing.published import PRIORITY, Model, dearest_ladder
 from outlay_sidecar.pricing.resolver import Resolver
+from outlay_sidecar.pricing.sources import PRIORITY, Model, dearest_ladder
+from outlay_sidecar.pricing.sources.genai import sellers
 from outlay_sidecar.pricing.tariff import RATE_OPTIONS, Options, Tariff, is_priced, tariff
 
 # Published prices change on the half hour at the finest.

@@ -7,11 +7,17 @@ from fractions import Fraction
 from functools import cache
 
 from outlay_sidecar.pricing import ladders
-from outlay_sidecar.pricing.directory import Match, all_listed
-from outlay_sidecar.pricing.facts import ANY_SELLER, REGIONAL_UPLIFT, Facts, facts_about, table
 from outlay_sidecar.pricing.ladders import Card, Ladder
-from outlay_sidecar.pricing.listings import Prices
-from outlay_sidecar.pricing.names import bedrock_profile, stem
+from outlay_sidecar.pricing.sources.directory import Match, all_listed
+from outlay_sidecar.pricing.sources.facts import (
+    ANY_SELLER,
+    REGIONAL_UPLIFT,
+    Facts,
+    facts_about,
+    table,
+)
+from outlay_sidecar.pricing.sources.genai import Prices
+from outlay_sidecar.pricing.sources.names import bedrock_profile, stem
 
 Option = tuple[str, str]
 PRIORITY = ("service_tier", "priority")

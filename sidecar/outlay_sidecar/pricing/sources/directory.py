@@ -5,8 +5,8 @@ from collections.abc import Iterable, Iterator
 from fractions import Fraction
 from typing import NamedTuple
 
-from outlay_sidecar.pricing.listings import Listing, listings_by_stem, sellers
-from outlay_sidecar.pricing.names import last_part, stem
+from outlay_sidecar.pricing.sources.genai import Listing, listings_by_stem, sellers
+from outlay_sidecar.pricing.sources.names import last_part, stem
 
 # Hosts that genai-prices does not know.
 _MORE_HOSTS = {

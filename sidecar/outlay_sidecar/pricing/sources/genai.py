@@ -84,13 +84,13 @@ def _fingerprint() -> int:
     package = find_spec("genai_prices")
     if package is None or package.origin is None:
         raise ConfigError("The sidecar needs the genai-prices package; reinstall outlay")
-    ours = [Path(__file__).with_name(name) for name in ("convert.py", "listings.py", "names.py")]
+    ours = [Path(__file__).with_name(name) for name in ("convert.py", "genai.py", "names.py")]
     sources = [Path(package.origin).with_name("data.py"), *ours]
     return zlib.crc32(b"".join(source.read_bytes() for source in sources))
 
 
 def _convert() -> bytes:
-    command = [sys.executable, "-P", "-m", "outlay_sidecar.pricing.convert"]
+    command = [sys.executable, "-P", "-m", "outlay_sidecar.pricing.sources.convert"]
     child = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, check=False)
     if child.returncode:
         cause = child.stderr.decode(errors="replace")[-500:] or f"exit code {child.returncode}"

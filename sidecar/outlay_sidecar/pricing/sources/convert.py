@@ -11,8 +11,8 @@ import msgspec
 from genai_prices import types as source
 from genai_prices.data_snapshot import get_snapshot
 
-from outlay_sidecar.pricing.listings import Listing, Prices, Seller
-from outlay_sidecar.pricing.names import stem
+from outlay_sidecar.pricing.sources.genai import Listing, Prices, Seller
+from outlay_sidecar.pricing.sources.names import stem
 
 # Their key for a fee: our unit, and how many of it the price is for.
 _FEES = {
