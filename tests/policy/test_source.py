@@ -37,7 +37,7 @@ def test_a_change_is_taken_up_once_it_has_stopped_changing(source):
     assert not source.reload()
 
 
-def test_a_broken_file_keeps_the_last_good_policy_until_it_is_mended(source):
+def test_a_broken_file_keeps_the_last_good_policy_until_it_is_fixed(source):
     before = source.current
     assert not rewrite(source, BOTH.replace("max_writes", "max_write"))
     assert "line 8: unknown key 'max_write'" in source.error

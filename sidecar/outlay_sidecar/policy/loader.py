@@ -1,21 +1,30 @@
-"""From the text of a policy to a checked Policy."""
+"""Turns the text of a policy into a Policy, checking the rules that go beyond each key's type.
+
+Each function takes the node that its part was read from, so that an error can name its line.
+"""
 
 import re
+from collections.abc import Iterator
+from datetime import UTC, tzinfo
+from difflib import get_close_matches
+from fractions import Fraction
 from pathlib import Path
 from typing import Any
+from zoneinfo import ZoneInfo, ZoneInfoNotFoundError, available_timezones
 
 from outlay.errors import ConfigError
-from outlay.protocol import Effect
-from outlay_sidecar.policy.binding import bind_policy
-from outlay_sidecar.policy.budgets import check_attribute, read_budgets
-from outlay_sidecar.policy.document import MAX_POLICY_BYTES, Mistake, Node, read_document
-from outlay_sidecar.policy.model import Approvals, Policy
-from outlay_sidecar.policy.prices import read_models
-from outlay_sidecar.policy.schema import ApprovalsEntry, Ceilings, Settings
+from outlay.protocol import LIMIT_NAMES, Effect
+from outlay_sidecar.policy import schema
+from outlay_sidecar.policy.document import MAX_POLICY_BYTES, Node, PolicyError, read_document
+from outlay_sidecar.policy.model import Approvals, Budget, ModelSpec, Policy, PriceSpec, is_glob
+from outlay_sidecar.policy.schema import LIMIT_KEYS, BudgetEntry, ModelEntry, ToolLimitsEntry
 
 _WEBHOOK = re.compile(r"https?://[^\s/?#]+\S*")
+_MODEL_CALL_ATTRIBUTES = ("model", "provider")
 # These differ between the calls of one run, whose counters must share a shard.
-_VARY_WITHIN_A_RUN = ("model", "provider", "agent", "name")
+_VARY_WITHIN_A_RUN = (*_MODEL_CALL_ATTRIBUTES, "agent", "name")
+_SCOPE_LIMITS = ("max_turns", "max_wall_ms")
+_TOOL_LIMITS = ToolLimitsEntry.__struct_fields__
 
 
 def load_policy(path: Path | str) -> Policy:
@@ -34,37 +43,37 @@ def parse_policy(text: str | bytes, origin: str = "policy") -> Policy:
     try:
         root = read_document(text)
         return _policy(root) if root else Policy()
-    except Mistake as mistake:
-        raise ConfigError(f"{origin}, line {mistake.line}: {mistake}") from None
+    except PolicyError as error:
+        raise ConfigError(f"{origin}, line {error.line}: {error}") from None
 
 
 def _policy(root: Node) -> Policy:
-    written = bind_policy(root)
-    if written.shard_by:
-        _check_shard_attribute(written.shard_by, root["shard_by"])
-    for index, key in enumerate(written.trust_baggage):
-        check_attribute(key, root["trust_baggage"][index])
-    for index, host in enumerate(written.propagate_to):
+    file = schema.convert_document(root)
+    if file.shard_by:
+        _check_shard_attribute(file.shard_by, root["shard_by"])
+    for index, key in enumerate(file.trust_baggage):
+        _check_attribute(key, root["trust_baggage"][index])
+    for index, host in enumerate(file.propagate_to):
         if "/" in host:
             cause = f"propagate_to takes hosts like billing.internal, not the URL {host!r}"
-            raise Mistake(root["propagate_to"][index].line, cause)
-    _check_tools(written.tools, root["tools"])
+            raise PolicyError(root["propagate_to"][index].line, cause)
+    _check_tools(file.tools, root["tools"])
     return Policy(
-        budgets=tuple(read_budgets(written.budgets, root["budgets"], written.shard_by)),
-        models=read_models(written.models, root["models"]),
-        tools=written.tools,
-        approvals=_approvals(written.approvals, root["approvals"]),
-        trust_baggage=tuple(written.trust_baggage),
-        propagate_to=tuple(written.propagate_to),
-        unbounded_hold_nanos=_unbounded_hold(written.unbounded_hold, root["unbounded_hold"]),
-        **_given(written, Settings.__struct_fields__),
+        budgets=tuple(_budgets(file.budgets, root["budgets"], file.shard_by)),
+        models=_models(file.models, root["models"]),
+        tools=file.tools,
+        approvals=_approvals(file.approvals, root["approvals"]),
+        trust_baggage=tuple(file.trust_baggage),
+        propagate_to=tuple(file.propagate_to),
+        unbounded_hold_nanos=_unbounded_hold(file.unbounded_hold, root["unbounded_hold"]),
+        **_given(file, schema.SettingsEntry.__struct_fields__),
     )
 
 
 def _check_shard_attribute(name: str, node: Node) -> None:
-    check_attribute(name, node)
+    _check_attribute(name, node)
     if name in _VARY_WITHIN_A_RUN:
-        raise Mistake(node.line, f"{name} changes within a run; shard by something like tenant")
+        raise PolicyError(node.line, f"{name} changes within a run; shard by something like tenant")
 
 
 def _check_tools(tools: dict[Effect, list[str]], node: Node) -> None:
@@ -73,25 +82,180 @@ def _check_tools(tools: dict[Effect, list[str]], node: Node) -> None:
         for index, glob in enumerate(globs):
             if effects.setdefault(glob, effect) != effect:
                 cause = f"{glob!r} is both {effects[glob]} and {effect}"
-                raise Mistake(node[effect][index].line, cause)
+                raise PolicyError(node[effect][index].line, cause)
 
 
 def _unbounded_hold(nanos: int | None, node: Node) -> int | None:
     if nanos == 0:
-        raise Mistake(node.line, "an unbounded_hold of 0 would let such calls past every cap")
+        raise PolicyError(node.line, "an unbounded_hold of 0 would let such calls past every cap")
     return nanos
 
 
-def _approvals(entry: ApprovalsEntry | bool, node: Node) -> Approvals | None:
+def _approvals(entry: schema.ApprovalsEntry | bool, node: Node) -> Approvals | None:
     if isinstance(entry, bool):
         return Approvals() if entry else None
     if entry.webhook is not None and not _WEBHOOK.fullmatch(entry.webhook):
         # The address is left out of the message, since it often holds a secret.
-        raise Mistake(node["webhook"].line, "webhook must be an http:// or https:// URL")
+        raise PolicyError(node["webhook"].line, "webhook must be an http:// or https:// URL")
     given = _given(entry, ("timeout_ms", "webhook"))
-    ceilings = _given(entry.auto_approve_up_to or Ceilings(), Ceilings.__struct_fields__)
-    return Approvals(**given, auto_approve_up_to=ceilings)
+    limits = _given(entry.auto_approve_up_to or ToolLimitsEntry(), _TOOL_LIMITS)
+    return Approvals(**given, auto_approve_up_to=limits)
 
 
 def _given(entry: object, names: tuple[str, ...]) -> dict[str, Any]:
+    """The values of these keys, leaving out any that the file does not set."""
     return {name: value for name in names if (value := getattr(entry, name)) is not None}
+
+
+def _budgets(entries: list[BudgetEntry], node: Node, shard_by: str | None) -> Iterator[Budget]:
+    lines: dict[str, int] = {}
+    for index, entry in enumerate(entries):
+        line = node[index]["name"].line
+        if entry.name in lines:
+            raise PolicyError(
+                line, f"the budget at line {lines[entry.name]} is also {entry.name!r}"
+            )
+        lines[entry.name] = line
+        budget = _budget(entry, node[index])
+        if shard_by and _spans_shards(budget, shard_by):
+            cause = f"budget {budget.name!r} spans shards; add {shard_by} to its `by`"
+            raise PolicyError(line, f"{cause}, or match one literal value of {shard_by}")
+        yield budget
+
+
+def _limits(entry: BudgetEntry, node: Node) -> dict[str, int]:
+    limits = _given(entry, LIMIT_NAMES)
+    if entry.max_cost is not None:
+        if entry.max_cost_nanos is not None:
+            raise PolicyError(
+                node["max_cost_nanos"].line, "give max_cost or max_cost_nanos, not both"
+            )
+        limits["max_cost_nanos"] = entry.max_cost
+    return limits
+
+
+def _check_attribute(name: str, node: Node) -> None:
+    if name in LIMIT_KEYS:
+        raise PolicyError(node.line, f"{name} is a limit, not an attribute; check its indentation")
+    if is_glob(name) or any(mark in name for mark in " ,;="):
+        raise PolicyError(
+            node.line, f"{name!r} is not the name of one attribute, like service.name"
+        )
+
+
+def _budget(entry: BudgetEntry, node: Node) -> Budget:
+    _check_match_and_by(entry, node)
+    limits = _limits(entry, node)
+    if not limits:
+        cause = f"budget {entry.name!r} sets no limit; add one of {', '.join(LIMIT_KEYS)}"
+        raise PolicyError(node.line, cause)
+    _check_limits_apply(entry, limits, node)
+    if entry.window and entry.scope != "standing":
+        cause = f"only a standing budget has a window; this one lasts as long as its {entry.scope}"
+        raise PolicyError(node["window"].line, cause)
+    if entry.timezone and not entry.window:
+        raise PolicyError(node["timezone"].line, "timezone needs a window, such as `window: month`")
+    return Budget(
+        name=entry.name,
+        scope=entry.scope,
+        limits=limits,
+        match={attribute: tuple(globs) for attribute, globs in entry.match.items()},
+        by=tuple(entry.by),
+        window=entry.window,
+        timezone=_timezone(entry.timezone, node["timezone"]) if entry.timezone else UTC,
+        shadow=entry.mode == "shadow",
+    )
+
+
+def _check_match_and_by(entry: BudgetEntry, node: Node) -> None:
+    for name in entry.match:
+        _check_attribute(name, node["match"][name])
+    for index, name in enumerate(entry.by):
+        _check_attribute(name, node["by"][index])
+        if name in entry.by[:index]:
+            raise PolicyError(node["by"][index].line, f"{name!r} is repeated in `by`")
+
+
+def _check_limits_apply(entry: BudgetEntry, limits: dict[str, int], node: Node) -> None:
+    """Refuses a limit that nothing would count against, since it would only look like a cap."""
+    attributes = (*entry.match, *entry.by)
+    per_call = next((name for name in _MODEL_CALL_ATTRIBUTES if name in attributes), None)
+    for limit in limits:
+        if entry.scope == "standing" and limit in _SCOPE_LIMITS:
+            cause = f"{limit} binds a run, thread or agent, so a standing budget cannot set it"
+            raise PolicyError(node[limit].line, cause)
+        if per_call and limit in _SCOPE_LIMITS + _TOOL_LIMITS:
+            cause = f"only model calls have a {per_call}; move {limit} to a budget of its own"
+            raise PolicyError(node[limit].line, cause)
+
+
+def _timezone(name: str, node: Node) -> tzinfo:
+    try:
+        return ZoneInfo(name)
+    except (ZoneInfoNotFoundError, ValueError, OSError):
+        close = get_close_matches(name.title(), available_timezones(), n=1)
+        advice = f"did you mean {close[0]}?" if close else "use a name like Europe/Amsterdam"
+        raise PolicyError(node.line, f"unknown time zone {name!r}; {advice}") from None
+
+
+def _spans_shards(budget: Budget, attribute: str) -> bool:
+    globs = budget.match.get(attribute, ())
+    pinned = len(globs) == 1 and not is_glob(globs[0])
+    return budget.scope == "standing" and attribute not in budget.by and not pinned
+
+
+def _models(entries: dict[str, ModelEntry], node: Node) -> dict[str, ModelSpec]:
+    lines: dict[str, int] = {}
+    for name in entries:
+        if first := lines.get(name.lower()):
+            raise PolicyError(node[name].line, f"{name!r} differs only in case from line {first}")
+        lines[name.lower()] = node[name].line
+    return {name: _model(name, entry, node[name]) for name, entry in entries.items()}
+
+
+def _model(name: str, entry: ModelEntry, node: Node) -> ModelSpec:
+    if entry == ModelEntry():
+        raise PolicyError(
+            node.line, f"model {name!r} says nothing; give it `like` or `usd_per_mtok`"
+        )
+    standard = _prices(entry, node)
+    service_tiers = {}
+    for tier, prices in entry.service_tiers.items():
+        if not prices.usd_per_mtok:
+            raise PolicyError(node["service_tiers"][tier].line, f"{tier} has no usd_per_mtok")
+        service_tiers[tier.lower()] = _prices(prices, node["service_tiers"][tier])
+    return ModelSpec(
+        usd_per_mtok=standard.usd_per_mtok,
+        tiers=standard.tiers,
+        like=entry.like,
+        service_tiers=service_tiers,
+        usd_per_unit=dict(entry.usd_per_unit.items()),
+        multiplier=entry.multiplier or Fraction(1),
+        context_window=entry.context_window,
+        max_output_tokens=entry.max_output_tokens,
+    )
+
+
+def _prices(entry: schema.PriceEntry, node: Node) -> PriceSpec:
+    if entry.usd_per_mtok:
+        _check_input_and_output(list(entry.usd_per_mtok), node["usd_per_mtok"])
+    elif entry.tiers:
+        raise PolicyError(node["tiers"].line, "tiers need a usd_per_mtok for the input below them")
+    tiers: dict[int, dict[str, Fraction]] = {}
+    for index, tier in enumerate(entry.tiers):
+        tier_node = node["tiers"][index]
+        if tier.above_input_tokens in tiers:
+            raise PolicyError(
+                tier_node.line, f"two tiers start above {tier.above_input_tokens:,} tokens"
+            )
+        _check_input_and_output(list(tier.usd_per_mtok), tier_node["usd_per_mtok"])
+        tiers[tier.above_input_tokens] = dict(tier.usd_per_mtok.items())
+    return PriceSpec(dict(entry.usd_per_mtok.items()), tiers)
+
+
+def _check_input_and_output(kinds: list[str], node: Node) -> None:
+    for kind in ("input", "output"):
+        if kind not in kinds:
+            raise PolicyError(
+                node.line, f"usd_per_mtok has no {kind}; write `{kind}: 0` if it is free"
+            )

@@ -5,9 +5,10 @@ from datetime import UTC, tzinfo
 from fractions import Fraction
 from typing import Literal
 
-from outlay.protocol import Effect
+from outlay.protocol import Effect, ScopeKind
 
-BudgetScope = Literal["run", "thread", "agent", "subagent", "standing"]
+BudgetScope = Literal[ScopeKind, "standing"]
+RunBoundary = Literal["process", "trace", "agent"]
 Window = Literal["minute", "hour", "day", "week", "month"]
 
 
@@ -20,7 +21,7 @@ class Budget:
     name: str
     scope: BudgetScope
     limits: dict[str, int]  # by the names in LIMIT_NAMES
-    match: dict[str, tuple[str, ...]] = field(default_factory=dict)  # any of these globs
+    match: dict[str, tuple[str, ...]] = field(default_factory=dict)  # globs, by attribute
     by: tuple[str, ...] = ()
     window: Window | None = None
     timezone: tzinfo = UTC
@@ -29,7 +30,7 @@ class Budget:
 
 @dataclass(frozen=True)
 class PriceSpec:
-    """Rates in USD per million tokens, by kind of token."""
+    """Prices in USD per million tokens, by kind of token."""
 
     usd_per_mtok: dict[str, Fraction] = field(default_factory=dict)
     tiers: dict[int, dict[str, Fraction]] = field(default_factory=dict)  # above this much input
@@ -61,8 +62,8 @@ class Policy:
     tools: dict[Effect, list[str]] = field(default_factory=dict)
     show_tool_budget: bool = True
     approvals: Approvals | None = None
-    run_boundary: Literal["process", "trace", "agent"] = "process"
-    trust_baggage: tuple[str, ...] = ()  # baggage keys to believe: "outlay", or attribute names
+    run_boundary: RunBoundary = "process"
+    trust_baggage: tuple[str, ...] = ()  # baggage keys to trust: "outlay", or attribute names
     propagate_to: tuple[str, ...] = ()  # globs of the hosts that are sent the scope as baggage
     fit_output: bool = True
     min_output_tokens: int = 1024

@@ -1,4 +1,4 @@
-"""The policy in force, as its file changes."""
+"""Keeps the policy in force up to date with its file."""
 
 from pathlib import Path
 from typing import Self
@@ -15,12 +15,12 @@ class PolicySource:
     def __init__(self, path: Path | None) -> None:
         self.path = path
         self.error: str | None = None
-        self._in_force = read_policy_file(path) if path else b""
-        self._last_read = self._in_force
-        self._judged: bytes | None = self._in_force
+        self._current_text = read_policy_file(path) if path else b""
+        self._last_read = self._current_text
+        self._last_parsed: bytes | None = self._current_text  # whether it was accepted or not
         # A pipe, as from `--policy <(...)`, can be read only once.
         self._watched = path if path and path.is_file() else None
-        self.current = parse_policy(self._in_force, str(path))
+        self.current = parse_policy(self._current_text, str(path))
 
     @classmethod
     def of(cls, policy: Policy) -> Self:
@@ -29,7 +29,7 @@ class PolicySource:
         return source
 
     def reload(self) -> bool:
-        """Takes up a change once two calls in a row have read it. True if `current` changed.
+        """Applies a change once two calls in a row have read it. Returns whether `current` changed.
 
         Contents are compared, not times, so that a ConfigMap's swapped symlink is noticed too.
         """
@@ -38,26 +38,26 @@ class PolicySource:
         try:
             text = read_policy_file(self._watched)
         except ConfigError as error:
-            self.error, self._judged = str(error), None
+            self.error, self._last_parsed = str(error), None
             return False
         still_changing, self._last_read = text != self._last_read, text
-        if still_changing or text == self._judged:
+        if still_changing or text == self._last_parsed:
             return False
-        self._judged = text
+        self._last_parsed = text
         try:
             policy = parse_policy(text, str(self.path))
-            self._check_whole(text, policy)
+            self._check_not_cut_off(text, policy)
         except ConfigError as error:
             self.error = str(error)
             return False
         changed = policy != self.current
         if changed:
             self.current = policy
-        self._in_force, self.error = text, None
+        self._current_text, self.error = text, None
         return changed
 
-    def _check_whole(self, text: bytes, policy: Policy) -> None:
-        """The first half of a policy is often a valid policy, with fewer caps."""
+    def _check_not_cut_off(self, text: bytes, policy: Policy) -> None:
+        """Refuses a file that looks half written, which is often valid but has fewer caps."""
         if not _loses_something(self.current, policy):
             return
         if self.current.budgets and not _mentions_budgets(text):
@@ -65,7 +65,7 @@ class PolicySource:
                 f"{self.path} has no budgets, so it may be half written; "
                 "to remove them all, write `budgets: []`"
             )
-        if self._in_force.startswith(text):
+        if self._current_text.startswith(text):
             raise ConfigError(
                 f"{self.path} is the policy in force with its end cut off, so it may be half "
                 "written; if you meant it, end the file with the line `# end`"
