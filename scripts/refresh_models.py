@@ -1,4 +1,7 @@
-"""Writes pricing/sources/facts.json from the model table in the wheel of LiteLLM."""
+"""Writes pricing/sources/facts.json from the model table in the wheel of LiteLLM.
+
+The wheel is only downloaded and read. It is never installed.
+"""
 
 import json
 import re
@@ -21,12 +24,12 @@ from outlay_sidecar.pricing.sources.facts import (
     WRITE_PREMIUMS,
     Facts,
 )
-from outlay_sidecar.pricing.sources.genai import listings_by_stem, sellers
-from outlay_sidecar.pricing.sources.names import bedrock_profile, stem
+from outlay_sidecar.pricing.sources.genai import models_by_base_name, sellers
+from outlay_sidecar.pricing.sources.names import base_name, bedrock_profile
 
 Entry = dict[str, Any]
 
-# The start of LiteLLM's name for a provider: genai-prices' name for it.
+# The name that genai-prices has for each seller, by how LiteLLM's name for it begins.
 SELLERS = {
     "openai": "openai",
     "text-completion-openai": "openai",
@@ -79,17 +82,17 @@ def group(entries: dict[str, Entry]) -> dict[str, dict[str, Entry]]:
         provider = entry.get("litellm_provider") or ""
         seller = next((SELLERS[start] for start in SELLERS if provider.startswith(start)), None)
         if seller and "*" not in name:
-            groups[f"{seller}/{stem(name)}"][name] = entry
+            groups[f"{seller}/{base_name(name)}"][name] = entry
     return groups
 
 
-def most(entries: Iterable[Entry], key: str) -> Decimal:
+def highest(entries: Iterable[Entry], key: str) -> Decimal:
     values = [entry.get(key) or 0 for entry in entries]
     return Decimal(max(max(v.values()) if isinstance(v, dict) else v for v in values))
 
 
-def plain(number: Decimal) -> str:
-    """Rounded at the ninth place, which removes the noise of the floats in the source."""
+def decimal_text(number: Decimal) -> str:
+    """Rounds to nine places, which removes the noise of the floats in the source."""
     return format(round(number, 9).normalize(), "f")
 
 
@@ -104,15 +107,15 @@ def summarise(key: str, named: dict[str, Entry]) -> Facts:
         for entry in entries
         for rate in ("input_cost_per_token", "output_cost_per_token")
     )
-    rates = {kind: most(entries, source) for kind, source in AUDIO_RATES.items()}
-    fees = {unit: most(entries, source) for unit, source in FEES.items()}
+    rates = {kind: highest(entries, source) for kind, source in AUDIO_RATES.items()}
+    fees = {unit: highest(entries, source) for unit, source in FEES.items()}
     return Facts(
-        context_window=int(most(entries, "max_input_tokens")),
-        max_output_tokens=int(most(entries, "max_output_tokens")),
-        regional_uplift=any(most(entries, uplift) > 1 for uplift in UPLIFTS),
-        priority=plain(priority) if priority >= 1 else None,
-        usd_per_mtok={kind: plain(rate * 10**6) for kind, rate in rates.items() if rate},
-        usd_per_unit={unit: plain(fee) for unit, fee in fees.items() if fee},
+        context_window=int(highest(entries, "max_input_tokens")),
+        max_output_tokens=int(highest(entries, "max_output_tokens")),
+        regional_uplift=any(highest(entries, uplift) > 1 for uplift in UPLIFTS),
+        priority=decimal_text(priority) if priority >= 1 else None,
+        usd_per_mtok={kind: decimal_text(rate * 10**6) for kind, rate in rates.items() if rate},
+        usd_per_unit={unit: decimal_text(fee) for unit, fee in fees.items() if fee},
         places=bedrock_places(named) if key.startswith("aws/") else {},
     )
 
@@ -122,26 +125,31 @@ def bedrock_places(named: dict[str, Entry]) -> dict[str, tuple[str, str]]:
     for name, entry in named.items():
         if (parts := BEDROCK_NAME.fullmatch(name)) and entry.get("input_cost_per_token"):
             place = f"{parts[1] or ''}/{bedrock_profile(parts[2])}"
-            pair = most([entry], "input_cost_per_token"), most([entry], "output_cost_per_token")
+            pair = (
+                highest([entry], "input_cost_per_token"),
+                highest([entry], "output_cost_per_token"),
+            )
             rates[place] = max(pair, rates.get(place, pair))
     return {
-        place: (plain(pair[0] * 10**6), plain(pair[1] * 10**6))
+        place: (decimal_text(pair[0] * 10**6), decimal_text(pair[1] * 10**6))
         for place, pair in sorted(rates.items())
         if pair > min(rates.values())
     }
 
 
-def borrowed_windows(entries: dict[str, Entry]) -> dict[str, Facts]:
-    """For a model that some seller lists with no window: the largest that anyone gives it."""
+def fallback_windows(entries: dict[str, Entry]) -> dict[str, Facts]:
+    """The largest context window that anyone states, for each model that is listed without one."""
     listed = [
-        (name, listing.context_window or 0)
+        (name, model.context_window or 0)
         for seller in sellers()
-        for name, listings in listings_by_stem(seller).items()
-        for listing in listings
+        for name, models in models_by_base_name(seller).items()
+        for model in models
     ]
-    tabled = [(stem(name), entry.get("max_input_tokens")) for name, entry in entries.items()]
+    in_litellm = [
+        (base_name(name), entry.get("max_input_tokens")) for name, entry in entries.items()
+    ]
     lacking = {name for name, window in listed if not window}
-    known = [(name, size) for name, size in listed + tabled if size and isinstance(size, int)]
+    known = [(name, size) for name, size in listed + in_litellm if size and isinstance(size, int)]
     return {
         f"{ANY_SELLER}/{name}": Facts(context_window=window)
         for name, window in sorted(known)  # the largest comes last
@@ -150,18 +158,18 @@ def borrowed_windows(entries: dict[str, Entry]) -> dict[str, Facts]:
 
 
 def check_assumptions(name: str, entry: Entry) -> None:
-    """The sidecar keeps these few multiples as constants."""
+    """Stops if a price is above one of the multiples that the sidecar has as constants."""
     for kind, key in LONG_WRITES.items():
         if round(ratio(entry, key, "input_cost_per_token"), 2) > Decimal(WRITE_PREMIUMS[kind]):
             sys.exit(f"{name} charges more for {kind} than WRITE_PREMIUMS in facts.py allows")
     by_geography = (entry.get("provider_specific_entry") or {}).get("us", 1)
-    if max(by_geography, *(most([entry], key) for key in UPLIFTS)) > Decimal(REGIONAL_UPLIFT):
+    if max(by_geography, *(highest([entry], key) for key in UPLIFTS)) > Decimal(REGIONAL_UPLIFT):
         sys.exit(f"{name} has a regional uplift above REGIONAL_UPLIFT in facts.py")
 
 
 def render(version: str, entries: dict[str, Entry]) -> str:
-    """One model a line, so that a refresh makes a readable diff."""
-    models = borrowed_windows(entries)
+    """Puts one model on each line, so that a refresh makes a readable diff."""
+    models = fallback_windows(entries)
     for key, named in group(entries).items():
         for name, entry in named.items():
             if key.startswith(("openai/", "anthropic/", "google/gemini")):

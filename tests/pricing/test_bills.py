@@ -33,7 +33,7 @@ def test_iterations_add_to_the_bill_each_at_its_own_models_price():
     assert claude().bill(advised) == (55_416, 133, 780_000 + 279_105_000)
 
 
-def test_an_iteration_on_an_unknown_model_is_billed_as_the_sellers_dearest():
+def test_an_iteration_on_an_unknown_model_is_billed_as_the_sellers_costliest():
     assert usd(claude().bill(Usage(0, 0, others=[Usage(1000, 1000, model="claude-x")]))) == "0.09"
 
 
@@ -66,7 +66,7 @@ def test_the_tier_that_served_the_call_is_billed(asked, served, cost):
     assert usd(quote("gpt-5", options={"service_tier": asked}).bill(usage)) == cost
 
 
-def test_a_long_priority_call_keeps_the_long_context_step():
+def test_a_long_priority_call_keeps_the_long_context_tier():
     usage = Usage(300_000, 0, options={"service_tier": "priority"})
     assert usd(quote("gpt-5.4").bill(usage)) == "3"
 

@@ -30,7 +30,9 @@ def test_the_hold_of_a_plain_call_is_the_bill_of_a_full_reply(provider, model):
         (1001, {"service_tier": "priority", "cache_ttl": "5m"}, 1001, "0.0087075"),
     ],
 )
-def test_a_hold_follows_the_step_the_cache_write_and_the_tier(tokens, options, written, cost):
+def test_a_hold_follows_the_input_size_the_cache_write_and_the_service_tier(
+    tokens, options, written, cost
+):
     steep = quote("steep", tokens, 100, "anthropic", STEEP, options=options)
     bill = steep.bill(Usage(tokens, 100, cache_write_tokens={"5m": written}))
     assert usd(steep.worst()) == usd(bill) == cost
@@ -43,7 +45,7 @@ def test_a_hold_is_at_most_the_ceiling(asked):
     assert large.worst() == large.worst(10**9) == (0, 16_384, 163_840_000)
 
 
-def test_a_ceiling_known_at_second_hand_does_not_overrule_the_caller():
+def test_a_ceiling_from_a_third_party_does_not_overrule_the_caller():
     assert quote("claude-3-7-sonnet-latest", output_limit=64_000).output_limit == 64_000
     assert quote("claude-3-7-sonnet-latest", output_limit=10**9).output_limit == 200_000
 
@@ -100,7 +102,7 @@ def test_a_model_that_makes_pictures_is_held_at_their_rate():
 
 
 @pytest.mark.parametrize(("tier", "cost"), [("flex", "0.01"), ("auto", "0.02"), ("fast", "0.02")])
-def test_the_dearest_tier_within_reach_is_held(tier, cost):
+def test_the_costliest_tier_within_reach_is_held(tier, cost):
     assert usd(quote("gpt-5", 0, 1000, options={"service_tier": tier}).worst()) == cost
 
 
@@ -113,7 +115,7 @@ def test_a_project_may_default_to_priority_until_a_reply_shows_that_it_does_not(
     assert usd(prices.quote(demand).worst()) == cost
 
 
-def test_a_dearer_default_once_seen_is_held_from_then_on():
+def test_a_costlier_default_once_seen_is_held_from_then_on():
     prices = catalog()
     demand = Demand("anthropic", "claude-sonnet-4-6", 0, host="proxy", output_limit=1000)
     assert usd(prices.quote(demand).worst()) == "0.015"
@@ -126,7 +128,7 @@ def test_a_dearer_default_once_seen_is_held_from_then_on():
     ("asked", "answered", "first"),
     [("gpt-4o-mini", "gpt-4o", "0.0006"), ("gpt-4o", "gpt-4o-mini", "0.01")],
 )
-def test_a_name_that_was_served_by_another_model_is_held_at_the_dearer(asked, answered, first):
+def test_a_name_that_was_served_by_another_model_is_held_at_the_costlier(asked, answered, first):
     prices = catalog()
     demand = Demand("openai", asked, 0, host="proxy", output_limit=1000)
     assert usd(prices.quote(demand).worst()) == first

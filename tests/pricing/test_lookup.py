@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from outlay_sidecar.pricing.tariffs import MOST_KEPT
+from outlay_sidecar.pricing.tariff import CACHE_SIZE
 from outlay_sidecar.schema.billing import Demand, Usage
 from tests.pricing.prices import MILLION, catalog, quote, usd
 
@@ -81,14 +81,14 @@ def test_an_unknown_model_is_never_free(host, model):
         ("max_input_tokens", {"model": "mine", "hidden_input": True}),
     ],
 )
-def test_the_line_in_a_gap_mends_it(limit, demand):
+def test_the_suggested_policy_line_makes_the_limit_enforceable(limit, demand):
     lines = quote(**demand).gaps[limit].partition("Add to the policy: models: ")[2]
     for line in lines.split(" or models: "):
         filled = re.sub("USD|TOKENS", "9", line).replace("KNOWN_MODEL", "gpt-4o")
         assert limit not in quote(**demand, models=filled).gaps
 
 
-def test_a_gap_in_work_on_another_model_is_the_calls_gap():
+def test_unpriced_work_on_another_model_makes_a_cost_limit_unenforceable():
     assert "'advisor'" in quote("gpt-4o", others=[Demand("openai", "advisor", 1)]).gaps[COST]
 
 
@@ -137,6 +137,7 @@ def test_token_rates_do_not_make_a_call_without_tokens_free():
 
 def test_endless_model_names_take_bounded_memory():
     prices = catalog()
-    for number in range(MOST_KEPT + 50):
+    for number in range(CACHE_SIZE + 50):
         prices.quote(Demand("openai", f"m{number}", 1)).bill(Usage(1, 1))
-    assert prices._tariffs._kept.cache_info().currsize == len(prices._tariffs._served) == MOST_KEPT
+    tariffs = prices._tariffs
+    assert tariffs._cached.cache_info().currsize == len(tariffs._served) == CACHE_SIZE

@@ -7,7 +7,7 @@ import genai_prices
 import pytest
 from genai_prices.data_snapshot import get_snapshot
 
-from outlay_sidecar.pricing.sources import directory
+from outlay_sidecar.pricing.sources import genai
 from outlay_sidecar.schema.billing import Demand, Usage
 from tests.pricing.prices import NOW, catalog
 
@@ -32,7 +32,7 @@ def names(seller, rng):
     listed = [
         getattr(getattr(m.match, "or_", [m.match])[0], "equals", m.id) for m in provider.models
     ]
-    listed = [name for name in listed if directory.find("", HOSTS[seller], name.lower())]
+    listed = [name for name in listed if genai.find("", HOSTS[seller], name.lower())]
     return rng.sample(listed, min(len(listed), 130))
 
 

@@ -1,16 +1,18 @@
-"""One request's worst case, and its bill."""
+"""One request's worst case and its bill, and the limits that cannot be enforced for it."""
 
+import json
 from typing import NamedTuple
 
-from outlay_sidecar.pricing.gaps import find_gaps
-from outlay_sidecar.pricing.rates import price, to_nanos
-from outlay_sidecar.pricing.tariff import Tariff, rates_for
-from outlay_sidecar.pricing.tariffs import Call, Tariffs, dearest_tariff
+from outlay_sidecar.pricing.rates import cost_in_parts, to_nanos
+from outlay_sidecar.pricing.sources import ANY_HOST, MEDIA_UNITS
+from outlay_sidecar.pricing.tariff import Tariff, TariffCache, TariffKey, highest_tariff, rates_for
 from outlay_sidecar.schema.billing import Demand, Usage
 
 Totals = tuple[int, int, int]  # input tokens, output tokens, and cost before rounding
 
+# Nearly every host accepts an output limit of this size, whatever the model.
 _WIDELY_ACCEPTED_LIMIT = 8192
+_RATES_TO_FILL_IN = "usd_per_mtok: {input: USD, output: USD}"
 
 
 class Bill(NamedTuple):
@@ -20,30 +22,23 @@ class Bill(NamedTuple):
 
 
 class Quote:
-    """`gaps` says which limits cannot be bounded; `output_limit` is for one candidate."""
+    """The price of one request.
 
-    __slots__ = (
-        "_call",
-        "_demand",
-        "_others",
-        "_pass_input",
-        "_period",
-        "_tariff",
-        "_tariffs",
-        "gaps",
-        "output_limit",
-    )
+    `output_limit` is the most tokens that one candidate reply can have, if that is known.
+    `gaps` has the name of each limit that cannot be enforced for the request, because a price or a
+    size is unknown. Its value is a sentence that tells the user what to add to the policy.
+    """
 
-    def __init__(self, demand: Demand, tariffs: Tariffs, period: int, host: str = "") -> None:
+    def __init__(self, demand: Demand, tariffs: TariffCache, period: int, host: str = "") -> None:
         host = demand.host or host
         self._demand = demand
         self._tariffs = tariffs
         self._period = period
-        self._call: Call = (demand.provider, host, demand.model, tuple(demand.options.items()))
-        self._tariff = tariff = tariffs.of(self._call, period)
-        self._pass_input = _input_bound(demand, tariff)
+        self._key: TariffKey = (demand.provider, host, demand.model, tuple(demand.options.items()))
+        self._tariff = tariff = tariffs.get(self._key, period)
+        self._input_per_pass = _input_bound(demand, tariff)
         self.output_limit = _output_bound(demand, tariff)
-        self.gaps = find_gaps(demand, tariff, self.output_limit)
+        self.gaps = _unenforceable_limits(demand, tariff, self.output_limit)
         self._others = []
         for other in demand.others:
             self._others.append(quote := Quote(other, tariffs, period, host))
@@ -51,7 +46,7 @@ class Quote:
 
     @property
     def provider(self) -> str:
-        """Whose prices apply."""
+        """The seller whose prices apply."""
         return self._tariff.model.seller
 
     @property
@@ -61,23 +56,28 @@ class Quote:
     def worst(self, output_limit: int | None = None) -> Bill:
         """The most that the request can use if it is sent with this output limit.
 
-        A limit that the provider may reject saves nothing, so that it is never the one chosen.
+        A limit that the provider might reject is priced as no limit at all. A caller that looks
+        for a cheaper limit will then never choose it.
         """
         input_tokens, output_tokens, parts = self._worst(output_limit)
         return Bill(input_tokens, output_tokens, to_nanos(parts))
 
     def bill(self, usage: Usage) -> Bill:
-        self._tariffs.learn(self._call, usage.options)
+        """What the call cost, by the usage that its reply reports."""
+        self._tariffs.learn(self._key, usage.options)
         served = self._demand.options | usage.options if usage.options else self._demand.options
-        # With hosted tools the counts are sums, while the long-context rate goes by each pass.
-        largest_pass = self._pass_input if self._demand.passes > 1 else None
-        totals = [_used(usage, tariff, largest_pass) for tariff in self._answered(usage, served)]
+        # With hosted tools, the usage is the sum of several passes of the model. But whether the
+        # long-context rate applies depends on the size of a single pass.
+        largest_pass = self._input_per_pass if self._demand.passes > 1 else None
+        totals = [
+            _usage_totals(usage, each, largest_pass) for each in self._reply_tariffs(usage, served)
+        ]
         input_tokens, output_tokens, parts = max(totals)
         others = list(usage.others)
         for other in others:
             others += other.others
             tariff = self._other_tariff(other, usage, served | other.options)
-            more_input, more_output, more_parts = _used(other, tariff, requests=0)
+            more_input, more_output, more_parts = _usage_totals(other, tariff, requests=0)
             input_tokens += more_input
             output_tokens += more_output
             parts += more_parts
@@ -85,13 +85,17 @@ class Quote:
 
     def _worst(self, output_limit: int | None) -> Totals:
         demand, most = self._demand, self.output_limit
-        if output_limit is None or (most is not None and output_limit > self._highest_valid(most)):
+        if output_limit is None or (
+            most is not None and output_limit > self._highest_valid_limit(most)
+        ):
             output_limit = most or 0
-        input_tokens = self._pass_input * demand.passes
+        input_tokens = self._input_per_pass * demand.passes
         output_tokens = output_limit * demand.candidates * demand.passes
-        steps = self._tariff.held_unseen if demand.hidden_input else self._tariff.held
-        rates = rates_for(steps, self._pass_input)
-        parts = price(rates, input_tokens, output_tokens, demand.units, requests=demand.passes)
+        tiers = self._tariff.held_hidden if demand.hidden_input else self._tariff.held
+        rates = rates_for(tiers, self._input_per_pass)
+        parts = cost_in_parts(
+            rates, input_tokens, output_tokens, demand.units, requests=demand.passes
+        )
         for other in self._others:
             more_input, more_output, more_parts = other._worst(None)
             input_tokens += more_input
@@ -99,59 +103,63 @@ class Quote:
             parts += more_parts
         return input_tokens, output_tokens, parts
 
-    def _highest_valid(self, most: int) -> int:
-        """The highest limit to send. Where the window stands in for a ceiling, less is accepted."""
+    def _highest_valid_limit(self, most: int) -> int:
+        """The highest output limit that the provider is likely to accept.
+
+        That is less than `most` when `most` is the whole context window, which the prompt shares.
+        """
         model = self._tariff.model
         if self._demand.output_limit is not None or most != model.sizes.context_window:
             return most
-        # The prompt shares the window, but its bound may be several times too large.
+        # The bound on the prompt may be several times too large, so an eighth is always left.
         room = max(most - self._demand.input_tokens, most // 8)
-        is_stated = model.sizes.max_output_tokens or model.from_policy
+        is_stated = model.sizes.max_output_tokens or model.priced_by_policy
         return room if is_stated else min(room, _WIDELY_ACCEPTED_LIMIT)
 
-    def _answered(self, usage: Usage, options: dict[str, str]) -> list[Tariff]:
-        """The tariffs that the reply may be billed at. The dearest of them counts."""
+    def _reply_tariffs(self, usage: Usage, options: dict[str, str]) -> list[Tariff]:
+        """The tariffs that the reply may be billed at. The most expensive of them counts."""
         asked = self._tariff_of(self._demand.model, options)
-        if not usage.model or usage.model == self._demand.model or asked.model.from_policy:
+        if not usage.model or usage.model == self._demand.model or asked.model.priced_by_policy:
             return [asked]
-        # Bedrock bills by the id in the request: the name in its reply has lost the region.
+        # Bedrock bills by the id in the request. The name in its reply leaves out the region.
         if asked.model.seller == "aws" and asked.model.standard:
             return [asked]
         named = self._tariff_of(usage.model, options)
-        same_listing = asked.model.listed_as and asked.model.listed_as == named.model.listed_as
-        if same_listing or named.model.standard is None:
+        same_model = asked.model.listed_as and asked.model.listed_as == named.model.listed_as
+        if same_model or named.model.standard is None:
             return [asked]
-        self._tariffs.learn(self._call, {"model": usage.model})
-        return [asked, named] if asked.model.amended else [named]
+        self._tariffs.learn(self._key, {"model": usage.model})
+        return [asked, named] if asked.model.has_policy_entry else [named]
 
     def _other_tariff(self, other: Usage, top: Usage, options: dict[str, str]) -> Tariff:
+        """The tariff for work that the reply reports apart from its main usage, `top`."""
         if not other.model or other.model in (self._demand.model, top.model):
-            return self._answered(top, options)[0]
+            return self._reply_tariffs(top, options)[0]
         # Another model does not take on the speed or tier that was asked of this one.
         options = {name: options[name] for name in options if name == "region"} | other.options
         tariff = self._tariff_of(other.model, options)
         if tariff.model.standard is None:
-            return dearest_tariff(self.provider)
+            return highest_tariff(self.provider)
         return tariff
 
     def _tariff_of(self, model: str, options: dict[str, str]) -> Tariff:
         if options is self._demand.options and model == self._demand.model:
             return self._tariff
-        api, host, _, _ = self._call
-        return self._tariffs.of((api, host, model, tuple(options.items())), self._period)
+        api, host, _, _ = self._key
+        return self._tariffs.get((api, host, model, tuple(options.items())), self._period)
 
 
 def _input_bound(demand: Demand, tariff: Tariff) -> int:
-    """For one pass."""
+    """The most input tokens that one pass of the model can read."""
     window = tariff.model.sizes.context_window
     if window is None:
         return demand.input_tokens
     if demand.output_limit == 0:
-        # Embeddings: the window bounds each item of a batch, not their sum.
+        # For embeddings, the window bounds each item of a batch and not their sum.
         return demand.input_tokens + (window if demand.hidden_input else 0)
     if demand.hidden_input:
-        return window if tariff.window_is_firm else max(window, demand.input_tokens)
-    return min(demand.input_tokens, window) if tariff.window_is_firm else demand.input_tokens
+        return window if tariff.window_is_fixed else max(window, demand.input_tokens)
+    return min(demand.input_tokens, window) if tariff.window_is_fixed else demand.input_tokens
 
 
 def _output_bound(demand: Demand, tariff: Tariff) -> int | None:
@@ -159,31 +167,32 @@ def _output_bound(demand: Demand, tariff: Tariff) -> int | None:
     ceiling = sizes.max_output_tokens or sizes.context_window
     if asked is None:
         return ceiling
-    # A ceiling known only at second hand may be too low, so it does not overrule the caller.
-    most = ceiling if sizes.ceiling_is_firm else sizes.context_window
+    # A ceiling from a third party may be too low, so it does not overrule the caller's limit.
+    most = ceiling if sizes.ceiling_is_trusted else sizes.context_window
     return min(asked, most or asked)
 
 
 def _picture_tokens(quality: str | None) -> int:
-    """What OpenAI counts for a picture that is not square, for a reply that gives no count."""
+    """The tokens that OpenAI bills for a picture that is not square, which costs most."""
     return {"low": 408, "medium": 1584}.get(quality or "", 6240)
 
 
-def _used(
+def _usage_totals(
     usage: Usage, tariff: Tariff, largest_pass: int | None = None, requests: int = 1
 ) -> Totals:
     input_tokens, output_tokens = usage.input_tokens, usage.output_tokens
     cached = usage.cache_read_tokens + sum(usage.cache_write_tokens.values())
-    # A part that is larger than its whole was left out of the whole.
+    # Some hosts leave cached or reasoning tokens out of the total, which shows when they exceed it.
     if cached > input_tokens:
         input_tokens += cached
     if usage.reasoning_tokens > output_tokens:
         output_tokens += usage.reasoning_tokens
     units, unreported = usage.units, 0
+    # Pictures that are billed by the token must not be free when the reply gives no count.
     if not output_tokens and "images" in units and "images" not in tariff.model.fees:
         unreported = units["images"] * _picture_tokens(usage.options.get("quality"))
         units = units | {"output_image_tokens": unreported}
-    parts = price(
+    parts = cost_in_parts(
         rates_for(tariff.billed, min(input_tokens, largest_pass or input_tokens)),
         input_tokens - cached,
         output_tokens - usage.reasoning_tokens + unreported,
@@ -194,3 +203,76 @@ def _used(
         requests,
     )
     return input_tokens, output_tokens, parts
+
+
+def _unenforceable_limits(
+    demand: Demand, tariff: Tariff, output_limit: int | None
+) -> dict[str, str]:
+    """The reason why each such limit cannot be enforced, by the limit's name."""
+    model = tariff.model
+    reasons = {}
+    if demand.hidden_input and model.sizes.context_window is None:
+        cause = "has no known context window to bound input that Outlay cannot see"
+        reasons["max_input_tokens"] = _sentence(demand, cause, "context_window: TOKENS")
+    if output_limit is None:
+        cause = "has no known output ceiling, and the request sets no output limit"
+        reasons["max_output_tokens"] = _sentence(demand, cause, "max_output_tokens: TOKENS")
+    if reason := _missing_price(demand, tariff) or (reasons and _missing_size(reasons, tariff)):
+        reasons["max_cost_nanos"] = reason
+    return reasons
+
+
+def _missing_price(demand: Demand, tariff: Tariff) -> str | None:
+    model = tariff.model
+    if demand.units and (unit := _unit_without_fee(demand, tariff)):
+        cause = f"has no known fee for {unit!r}"
+        return _sentence(demand, cause, f"usd_per_unit: {{{json.dumps(unit)}: USD}}")
+    if model.standard is None:
+        if model.like:
+            cause = f"is like {model.like!r}, which has no known price"
+            return _sentence(demand, cause, "like: KNOWN_MODEL")
+        where = "" if demand.host in ("", ANY_HOST) else f" at {demand.host!r}"
+        cause = f"has no known price{where}"
+        own = f"{_RATES_TO_FILL_IN}, context_window: TOKENS, max_output_tokens: TOKENS"
+        return f"{_sentence(demand, cause, 'like: KNOWN_MODEL')} or {_policy_line(demand, own)}"
+    if tariff.unpriced_option:
+        option, value = tariff.unpriced_option
+        cause = f"has no known price for {option} {value!r}"
+        return _sentence(
+            demand, cause, f"service_tiers: {{{json.dumps(value)}: {{{_RATES_TO_FILL_IN}}}}}"
+        )
+    if tariff.billed_units and demand.units.keys().isdisjoint(tariff.billed_units):
+        cause = f"is billed by {tariff.billed_units[0]}, which this request does not state"
+        return _sentence(demand, cause, _RATES_TO_FILL_IN)
+    return None
+
+
+def _unit_without_fee(demand: Demand, tariff: Tariff) -> str | None:
+    fees = tariff.model.fees
+    # Token rates stand in for a fee by the picture or the second only if there are tokens.
+    has_tokens = demand.input_tokens or demand.hidden_input or demand.output_limit != 0
+    for unit, count in demand.units.items():
+        if not count or unit in fees or unit.endswith("_tokens"):
+            continue
+        if unit in MEDIA_UNITS and not has_tokens:
+            return unit
+        # If the model itself has no price, the user is told of that first.
+        if unit not in MEDIA_UNITS and tariff.model.standard:
+            return unit
+    return None
+
+
+def _missing_size(reasons: dict[str, str], tariff: Tariff) -> str | None:
+    """An unknown number of tokens defeats a cost limit too, unless those tokens are free."""
+    rates = tariff.held_hidden[0][1]
+    if rates.input and "max_input_tokens" in reasons:
+        return reasons["max_input_tokens"]
+    return reasons.get("max_output_tokens") if rates.output else None
+
+
+def _sentence(demand: Demand, cause: str, keys: str) -> str:
+    return f"Model {demand.model!r} {cause}. Add to the policy: {_policy_line(demand, keys)}"
+
+
+def _policy_line(demand: Demand, keys: str) -> str:
+    return f"models: {{{json.dumps(demand.model)}: {{{keys}}}}}"

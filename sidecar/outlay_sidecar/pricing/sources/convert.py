@@ -1,4 +1,7 @@
-"""Prints the installed genai-prices data as listings. Only this module imports that package."""
+"""Prints the data of the installed genai-prices package, in the form that `genai.py` reads.
+
+It runs as a child process, and is the only module that imports that package.
+"""
 
 import re
 import sys
@@ -11,10 +14,10 @@ import msgspec
 from genai_prices import types as source
 from genai_prices.data_snapshot import get_snapshot
 
-from outlay_sidecar.pricing.sources.genai import Listing, Prices, Seller
-from outlay_sidecar.pricing.sources.names import stem
+from outlay_sidecar.pricing.sources.genai import ListedModel, ListedPrices, Seller
+from outlay_sidecar.pricing.sources.names import base_name
 
-# Their key for a fee: our unit, and how many of it the price is for.
+# For each fee in genai-prices: our name for its unit, and how many units its price is for.
 _FEES = {
     "requests_kcount": ("requests", 1000),
     "web_searches_kcount": ("web_searches", 1000),
@@ -23,45 +26,45 @@ _FEES = {
     "audio_hours": ("input_audio_seconds", 3600),
     "input_audio_hours": ("input_audio_seconds", 3600),
 }
-_TOKEN_RATE = re.compile(
+_TOKEN_PRICE = re.compile(
     r"((input|output)(_audio|_image|_video)?|output_reasoning"
     r"|cache(_audio|_image|_video)?_read|cache_write(_1h|_12h)?)_mtok"
 )
 _UP_TO_PATH = re.compile(r"https://(\[[^\]]*\]|\([^)]*\)|[^/])*")
 
-Rate = Decimal | source.TieredPrices
+Price = Decimal | source.TieredPrices
 Constraint = source.StartDateConstraint | source.TimeOfDateConstraint | None
 
 
 def _seller(provider: source.Provider) -> Seller:
-    listings = [listing for model in provider.models if (listing := _listing(model))]
+    models = [listed for model in provider.models if (listed := _listed_model(model))]
     host_only = _UP_TO_PATH.match(provider.api_pattern)
     return Seller(
         id=provider.id,
         url_pattern=host_only[0] if host_only else provider.api_pattern,
-        listings=msgspec.Raw(msgspec.json.encode(listings)),
-        makes=_pattern(provider.model_match) if provider.model_match else None,
+        models=msgspec.Raw(msgspec.json.encode(models)),
+        own_models_pattern=_pattern(provider.model_match) if provider.model_match else None,
         resells=provider.fallback_model_providers or [],
     )
 
 
-def _listing(model: source.ModelInfo) -> Listing | None:
-    """None for a model that cannot be billed in full, which so counts as unknown."""
+def _listed_model(model: source.ModelInfo) -> ListedModel | None:
+    """Returns None if the model has a price that Outlay cannot apply. It then counts as unknown."""
     periods = model.prices
     if isinstance(periods, source.ModelPrice):
         periods = [source.ConditionalPrice(prices=periods)]
-    keys = {key for period in periods for key in _rates(period.prices)}
-    if not all(key in _FEES or _TOKEN_RATE.fullmatch(key) for key in keys):
+    keys = {key for period in periods for key in _given_prices(period.prices)}
+    if not all(key in _FEES or _TOKEN_PRICE.fullmatch(key) for key in keys):
         return None
     if not keys and not model.id.endswith((":free", "moderation")):
         return None
-    return Listing(
+    return ListedModel(
         id=model.id,
         pattern=_pattern(model.match),
-        stems=sorted({stem(name) for name in (model.id, *_literals(model.match))}),
-        prices=[_prices(period.prices, period.constraint) for period in periods],
+        base_names=sorted({base_name(name) for name in (model.id, *_literals(model.match))}),
+        prices=[_listed_prices(period.prices, period.constraint) for period in periods],
         variants=[
-            _prices(variant.prices, variant.constraint, next(iter(variant.when.items())))
+            _listed_prices(variant.prices, variant.constraint, next(iter(variant.when.items())))
             for variant in model.price_variants or ()
             if variant.when.keys() in ({"service_tier"}, {"speed"})
         ],
@@ -69,25 +72,25 @@ def _listing(model: source.ModelInfo) -> Listing | None:
     )
 
 
-def _rates(prices: source.ModelPrice) -> dict[str, Rate]:
-    return {key: rate for key, rate in vars(prices).items() if rate is not None}
+def _given_prices(prices: source.ModelPrice) -> dict[str, Price]:
+    return {key: price for key, price in vars(prices).items() if price is not None}
 
 
-def _prices(
+def _listed_prices(
     prices: source.ModelPrice, when: Constraint, option: tuple[str, str] | None = None
-) -> Prices:
-    rates = _rates(prices)
-    tokens = {key.removesuffix("_mtok"): rates[key] for key in rates if key.endswith("_mtok")}
-    starts = sorted({0, *(start for rate in tokens.values() for start in _steps(rate))})
-    converted = Prices(
-        ladder={
-            start: {kind: str(_rate_above(rate, start)) for kind, rate in tokens.items()}
+) -> ListedPrices:
+    given = _given_prices(prices)
+    tokens = {key.removesuffix("_mtok"): given[key] for key in given if key.endswith("_mtok")}
+    starts = sorted({0, *(start for price in tokens.values() for start in _tiers(price))})
+    converted = ListedPrices(
+        tiers={
+            start: {kind: str(_price_above(price, start)) for kind, price in tokens.items()}
             for start in starts
         },
         fees={
-            unit: str(Fraction(max(_steps(rates[key]).values())) / per)
+            unit: str(Fraction(max(_tiers(given[key]).values())) / per)
             for key, (unit, per) in _FEES.items()
-            if key in rates
+            if key in given
         },
         option=option,
     )
@@ -98,15 +101,15 @@ def _prices(
     return converted
 
 
-def _steps(rate: Rate) -> dict[int, Decimal]:
-    if isinstance(rate, Decimal):
-        return {0: rate}
-    return {0: rate.base} | {tier.start: tier.price for tier in rate.tiers}
+def _tiers(price: Price) -> dict[int, Decimal]:
+    if isinstance(price, Decimal):
+        return {0: price}
+    return {0: price.base} | {tier.start: tier.price for tier in price.tiers}
 
 
-def _rate_above(rate: Rate, start: int) -> Decimal:
-    steps = _steps(rate)
-    return steps[max(step for step in steps if step <= start)]
+def _price_above(price: Price, start: int) -> Decimal:
+    tiers = _tiers(price)
+    return tiers[max(tier for tier in tiers if tier <= start)]
 
 
 def _in_utc(hour: time) -> time:

@@ -1,4 +1,4 @@
-"""Telling the spellings of one model from the names of other models."""
+"""Reads model names, which each seller spells in its own way."""
 
 import re
 
@@ -10,20 +10,20 @@ _RELEASE = re.compile(r"(-(latest|preview|exp|default|v?1:0|v1|\d{3,4}|\d\d-(\d\
 
 
 def last_part(name: str) -> str:
-    """Without the path of an ARN, a Vertex resource or a proxy's `openai/` prefix."""
+    """The name without the path of an ARN or a Vertex resource, or a prefix like `openai/`."""
     return name.rpartition("/")[2]
 
 
-def stem(name: str) -> str:
-    """The name without vendor, region, date or release: what all snapshots of a model share."""
+def base_name(name: str) -> str:
+    """The name without vendor, region, date or release, which all snapshots of a model share."""
     name = last_part(name.lower())
     if tuned := _FINE_TUNED.fullmatch(name):
-        return f"ft:{stem(tuned[1] or tuned[2] or '')}"
+        return f"ft:{base_name(tuned[1] or tuned[2] or '')}"
     name = re.sub("[.@]", "-", _BEDROCK_PREFIX.sub("", name))
     return _RELEASE.sub("", _DATE.sub("", name), count=1)
 
 
 def bedrock_profile(name: str) -> str:
-    """The `eu` of `eu.amazon.nova-pro-v1:0`; empty for a model called in its own region."""
+    """The `eu` of `eu.amazon.nova-pro-v1:0`, or "" for a model called in its own region."""
     profile = _BEDROCK_PROFILE.match(last_part(name))
     return profile[1] if profile else ""
