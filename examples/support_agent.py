@@ -15,7 +15,7 @@ from stand_in_provider import Json, Reply, StandInProvider, in_order
 
 import outlay
 
-refunds_made: set[str] = set()  # the payment service's memory of keys
+refunds_made: set[str] = set()  # the keys that the payment service has seen
 crash_on_email = False
 
 
@@ -40,15 +40,15 @@ def send_email(to: str) -> str:
     return f"Sent to {to}."
 
 
-def offer(name: str, description: str, parameter: str) -> Json:
+def describe(name: str, description: str, parameter: str) -> Json:
     parameters = {"type": "object", "properties": {parameter: {"type": "string"}}}
     return {"name": name, "description": description, "parameters": parameters}
 
 
-OFFERS = [
-    offer("get_order", "Look up an order.", "order_id"),
-    offer("refund", "Refund an order.", "order_id"),
-    offer("send_email", "Tell someone about the refund.", "to"),
+TOOLS = [
+    describe("get_order", "Look up an order.", "order_id"),
+    describe("refund", "Refund an order.", "order_id"),
+    describe("send_email", "Tell someone about the refund.", "to"),
     outlay.REQUEST_BUDGET_TOOL,
 ]
 dispatch = outlay.dispatcher([get_order, refund, send_email])
@@ -56,7 +56,7 @@ dispatch = outlay.dispatcher([get_order, refund, send_email])
 
 def solve(client: OpenAI, ticket: str) -> str:
     messages: list[Json] = [{"role": "user", "content": ticket}]
-    tools = [{"type": "function", "function": function} for function in OFFERS]
+    tools = [{"type": "function", "function": function} for function in TOOLS]
     while True:
         reply = client.chat.completions.create(model="gpt-4o", messages=messages, tools=tools)
         message = reply.choices[0].message

@@ -10,5 +10,5 @@ tools:
 
 approvals:
   timeout_ms: 600000
-  # Up to four writes need nobody's leave. Beyond that, the run waits for `outlay approve`.
+  # Up to four writes are approved at once. Beyond that, the run waits for `outlay approve`.
   auto_approve_up_to: {max_writes: 4}
