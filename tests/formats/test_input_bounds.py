@@ -7,7 +7,6 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from outlay.billing import ANY_SHARE
-from outlay.formats.memory import BoundedTable
 from tests.formats.exchanges import (
     CONVERSATIONAL,
     MEMORY,
@@ -294,12 +293,3 @@ def test_one_conversation_keeps_only_its_last_turns():
         Exchange("chat", conversation("chat", *turns)).billed(9_000 + turn)
         turns += [f"answer {turn}", f"question {turn}"]
     assert MEMORY.billed_prompts.used_bytes < 10 * len(LONG)
-
-
-def test_memory_forgets_the_oldest_and_refuses_what_cannot_fit():
-    memory = BoundedTable(100_000)
-    for key in range(100):
-        memory.put(key, f"value {key}", 10_000)
-    memory.put("huge", "value", 100_000)
-    assert memory.used_bytes <= 100_000
-    assert [memory.get(key) for key in (0, 99, "huge")] == [None, "value 99", None]

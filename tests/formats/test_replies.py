@@ -5,9 +5,9 @@ import json
 
 import pytest
 
+from outlay.formats import routes
 from outlay.formats.base import Request, ToolCall
 from outlay.formats.memory import Memory
-from outlay.formats.unbounded import Socket
 from tests.formats.exchanges import Exchange, conversation, text
 
 COUNTS = {"prompt_tokens": 100, "completion_tokens": 20}
@@ -185,10 +185,9 @@ def test_invoke_model_falls_back_on_bedrocks_own_counts():
 
 
 def test_a_socket_has_usage_only_between_responses():
-    request = Request(
-        "openai", "GET", "api.openai.com", "/v1/realtime", {"model": "gpt-realtime"}, Memory()
-    )
-    socket = Socket("a realtime socket")
+    host, path = "api.openai.com", "/v1/realtime"
+    provider, model, socket = routes.find_socket(host, path, "model=gpt-realtime", {})
+    request = Request(provider, "GET", host, path, {"model": model}, Memory())
     assert socket.demand(request)["unbounded"] == "a realtime socket"
     reply, report = socket.reply(request), TOKENS | {"output_token_details": {"audio_tokens": 15}}
     for number in "12":

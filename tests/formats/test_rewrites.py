@@ -1,11 +1,11 @@
 """Bodies that Outlay sends in place of the caller's: lower limits, notes, and token counts."""
 
 import copy
+from dataclasses import replace
 
 import pytest
 
 from outlay.formats import routes
-from outlay.formats.base import Request
 from tests.formats.exchanges import CONVERSATIONAL, Exchange, assistant, conversation, text, user
 
 NOTE = "2 of 3"
@@ -218,12 +218,7 @@ def test_the_token_counter_is_free_and_its_answer_gets_a_margin(endpoint, path, 
     counter_path, body = exchange.format.count_request(request)
     assert counter_path.endswith(counter)
     assert set(body) == fields
-    assert (
-        routes.find(
-            Request(request.provider, "POST", request.host, counter_path, body, request.memory)
-        )
-        is None
-    )
+    assert routes.find(replace(request, path=counter_path, body=body)) is None
     answer = dict.fromkeys(("input_tokens", "inputTokens", "totalTokens"), 10_000)
     assert 10_000 < exchange.format.read_count(answer, request) < 10_200
     assert exchange.format.read_count({"error": "no"}, request) is None

@@ -1,23 +1,24 @@
-"""What the guard needs to know about a wire format. Nothing here does any I/O."""
+"""What each provider's folder defines: a `Provider`, and for each API a `Format` and a `Reply`."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 from outlay.billing import Demand, Usage
+from outlay.formats.bounds.meter import Meter
 from outlay.formats.bounds.prompts import Prompt
-from outlay.formats.fields import MALFORMED, label, obj
+from outlay.formats.fields import MALFORMED, label, limit, obj
 from outlay.formats.fields import Json as Json
 from outlay.formats.memory import Memory
 
-# Among offered tools, stands for those that the provider keeps and the request does not list.
+# In a list of offered tools, this stands for any that the provider keeps and the request omits.
 UNLISTED_TOOLS = "*"
-# Begins a note in a conversation that the provider keeps, and which may hold an older one.
+# A conversation that the provider keeps may hold an older note, so a new one begins with this.
 SUPERSEDES = "Current, in place of any such count in the conversation:\n"
 
-_OTHER_WORK = frozenset({"units", "others"})
-_TURNS = ("messages", "input", "contents")
+_OTHER_WORK = frozenset({"units", "others"})  # what a usage can bill besides its own tokens
+_CONVERSATION_FIELDS = ("messages", "input", "contents")
 _PROMPT_FIELDS = frozenset(
     {"messages", "input", "prompt", "contents", "content", "requests"}
     | {"previous_response_id", "previous_interaction_id"}
@@ -51,7 +52,7 @@ class Provider:
 class Request:
     """One HTTP attempt, as the caller made it. Give the same one to each method of its format."""
 
-    provider: str  # openai, azure, anthropic, google or aws
+    provider: str  # the name of a `Provider`
     method: str
     host: str
     path: str  # percent-decoded, without the query
@@ -60,8 +61,14 @@ class Request:
     headers: Mapping[str, str] = field(default_factory=dict)  # by lower-case name
     size: int = 0  # bytes in the encoded body
     files: int | None = None  # how many files the form uploads
-    note: str | None = None  # left here by `Format.with_note`
-    prompt: Prompt | None = None  # left here by `Format.demand`, for the reply to remember
+    note: str | None = None  # the note that `Format.with_note` added
+    prompt: Prompt | None = None  # set by `Format.demand`, so that the reply can record its bill
+
+    def start_prompt(
+        self, meter: Meter, model_key: Hashable, items: list[Any], continues: str = ""
+    ) -> Prompt:
+        self.prompt = Prompt(self.memory, meter, model_key, items, continues)
+        return self.prompt
 
 
 @dataclass(frozen=True, slots=True)
@@ -73,14 +80,14 @@ class ToolCall:
 
 
 class Reply:
-    """Reads one reply, whole or as a stream of events. This base finds no usage in any."""
+    """Reads one reply, whole or as a stream of events. This base class finds no usage."""
 
-    # An event whose bytes hold none of these need not be parsed. Empty: parse them all.
+    # An event is parsed only if its bytes contain one of these. With none, every event is parsed.
     markers: tuple[bytes, ...] = ()
-    # Further markers, for when tool calls matter.
+    # These are added to the markers when the caller checks tool calls.
     tool_markers: tuple[bytes, ...] = ()
 
-    may_be_free = False  # whether to believe usage that is all zeros
+    may_be_free = False  # whether to trust usage that is all zeros
 
     usage: Usage | None = None  # set only once it is final
     id: str | None = None
@@ -97,11 +104,11 @@ class Reply:
 
     def read(self, body: Any) -> list[ToolCall]:
         """Take in a whole reply, and return the tool calls that it asks for."""
-        return self._take(self._read, body)
+        return self._read_safely(self._read, body)
 
     def read_event(self, event: Any) -> list[ToolCall]:
         """Take in one event, and return the tool calls that begin in it."""
-        return self._take(self._read_event, event)
+        return self._read_safely(self._read_event, event)
 
     def hides(self, event: Any) -> bool:
         """Whether the event exists only because `Format.prepare` asked for it."""
@@ -112,12 +119,14 @@ class Reply:
         return False
 
     def _read(self, body: Json, calls: list[ToolCall]) -> None:
-        """Add to `calls` before reading usage, so that bad usage hides no tool call."""
+        """Read a whole reply. Add to `calls` first, since reading malformed usage raises."""
 
     def _read_event(self, event: Json, calls: list[ToolCall]) -> None:
         self._read(event, calls)
 
-    def _take(self, read: Callable[[Json, list[ToolCall]], None], body: Any) -> list[ToolCall]:
+    def _read_safely(
+        self, read: Callable[[Json, list[ToolCall]], None], body: Any
+    ) -> list[ToolCall]:
         calls: list[ToolCall] = []
         try:
             read(body, calls)
@@ -129,17 +138,21 @@ class Reply:
         self.id = label(reply_id) or self.id
         self.model = label(model) or self.model
 
-    def _finish(self, reason: Any, cut_reason: str) -> None:
+    def _finish(self, reason: Any, reason_for_limit: str) -> None:
         if reason := label(reason):
             self.finish_reasons += (reason,)
-            self.hit_output_limit |= reason == cut_reason
+            self.hit_output_limit |= reason == reason_for_limit
 
     def _cache_ttl(self, default: str) -> str:
+        """The cache lifetime that the request asked for."""
         prompt = self.request.prompt
         return (prompt and prompt.cache_ttl) or default
 
-    def _bill(self, usage: Usage) -> None:
-        """Accept the final usage, and remember its input for requests that extend this one."""
+    def _bill(self, usage: Usage, is_stored: bool = False) -> None:
+        """Accept the final usage, and remember it to bound the requests that extend this one.
+
+        `is_stored` says that the provider keeps the conversation under this reply's id.
+        """
         used = usage["input_tokens"] or usage["output_tokens"] or usage.keys() & _OTHER_WORK
         if not (used or self.may_be_free):
             self.usage = None  # hosts that do not count send zeros
@@ -147,8 +160,10 @@ class Reply:
         if self.model:
             usage.setdefault("model", self.model)
         self.usage = usage
-        if self.request.prompt:
-            self.request.prompt.remember(usage["input_tokens"])
+        if prompt := self.request.prompt:
+            prompt.remember(usage["input_tokens"])
+            if is_stored and self.id:
+                prompt.remember_reply(self.id, usage["input_tokens"], usage["output_tokens"])
 
 
 class Format(ABC):
@@ -156,8 +171,11 @@ class Format(ABC):
 
     operation: str  # gen_ai.operation.name
     reply_type: type[Reply] = Reply
+    limit_field: str  # the field that holds the output limit, if it is at the top of the body
+    count_field: str  # the field that holds the token counter's answer, if there is a counter
 
     def demand(self, request: Request) -> Demand:
+        """The most that the request can use. A malformed request has no worst case."""
         demand: Demand = {
             "provider": request.provider,
             "host": label(request.host),
@@ -192,22 +210,27 @@ class Format(ABC):
         return request.body
 
     def with_output_limit(self, body: Json, tokens: int, request: Request) -> Json:
-        """Needed by formats whose demand can have a `lowest_output_limit`."""
-        raise NotImplementedError
+        """Lower the output limit. This is called only if the demand has `lowest_output_limit`."""
+        return {**body, self.limit_field: tokens}
 
     def offered_tools(self, request: Request) -> list[str]:
         """Names of the tools that the client would run."""
         return []
 
     def with_note(self, body: Json, note: str, request: Request) -> Json:
-        """Add text for the model after all else, leaving the cached prefix as it is."""
+        """Add a note for the model, such as how many tool calls it has left.
+
+        It goes last, so that the provider's prompt cache still matches. A body with no place
+        for a note is returned as it is.
+        """
         try:
             noted = self._with_note(body, note, request)
         except MALFORMED:
             return body
         request.note = None if noted is body else note
         if request.prompt:
-            request.prompt.has_note = any(noted.get(name) is not body.get(name) for name in _TURNS)
+            changes = (noted.get(name) is not body.get(name) for name in _CONVERSATION_FIELDS)
+            request.prompt.has_note = any(changes)
         return noted
 
     def _with_note(self, body: Json, note: str, request: Request) -> Json:
@@ -224,12 +247,12 @@ class Format(ABC):
 
     def read_count(self, body: Any, request: Request) -> int | None:
         """A bound on the input, from the answer to `count_request`."""
-        tokens = self._counted(body, request) if isinstance(body, dict) else None
-        # Providers call their counts estimates.
+        tokens = self._read_count(body, request) if isinstance(body, dict) else None
+        # Providers say that their counts are estimates, so add a margin.
         return tokens + tokens // 100 + 32 if tokens else None
 
-    def _counted(self, body: Json, request: Request) -> int | None:
-        return None
+    def _read_count(self, body: Json, request: Request) -> int | None:
+        return limit(body.get(self.count_field))
 
 
 class Unbounded(Format):
@@ -248,11 +271,22 @@ class Unbounded(Format):
 
 
 def set_output_limit(demand: Demand, asked: int | None, lowest: int | None = 1) -> None:
-    """Record the caller's output limit, and the lowest that Outlay may put in its place."""
+    """Record the caller's output limit, and the lowest (if any) that Outlay may set instead."""
     if asked is not None:
         demand["output_limit"] = asked
     if lowest is not None:
         demand["lowest_output_limit"] = lowest if asked is None else min(lowest, asked)
+
+
+def tool_calls_in(blocks: list[Json], kind: str) -> list[ToolCall]:
+    """For APIs in which a tool call is a block of this type, with an `id` and a `name`."""
+    calls = (block for block in blocks if block.get("type") == kind)
+    return [ToolCall(label(call.get("id")), label(call.get("name"))) for call in calls]
+
+
+def with_note_in_instructions(body: Json, name: str, note: str) -> Json:
+    """The provider keeps a conversation's turns but not its instructions, so notes go there."""
+    return {**body, name: "\n\n".join(filter(None, (body.get(name), SUPERSEDES + note)))}
 
 
 def hosted_tool(name: Any, advice: str = "it takes no use limit") -> str:

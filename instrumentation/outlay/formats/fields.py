@@ -1,6 +1,6 @@
-"""Reading JSON of unknown shape, and building figures that the sidecar will accept."""
+"""Reading JSON of unknown shape, and building a demand or usage that the sidecar will accept."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from outlay.billing import Demand, Usage
@@ -8,8 +8,8 @@ from outlay.protocol import MAX_ID_LENGTH
 
 Json = dict[str, Any]
 
-MAX_COUNT = 10**11
-MAX_REPEATS = 10**6
+MAX_COUNT = 10**11  # of tokens or units
+MAX_REPEATS = 10**6  # of passes or candidates
 # What reading a body of the wrong shape can raise.
 MALFORMED = (ArithmeticError, AttributeError, LookupError, RecursionError, TypeError, ValueError)
 
@@ -33,12 +33,17 @@ def listed(value: Any) -> list[Any]:
     return [] if value is None else [value]
 
 
+def pick(holder: Json, names: Iterable[str]) -> Json:
+    return {name: holder[name] for name in names if name in holder}
+
+
 def label(value: Any) -> str:
+    """A name or an id, cut to the length that the sidecar accepts. Anything else is empty."""
     return value[:MAX_ID_LENGTH] if isinstance(value, str) else ""
 
 
 def count(value: Any) -> int:
-    """A figure in a reply. An absent one is zero, and nonsense spoils the reply's usage."""
+    """A count in a reply. An absent one is zero. A bad one raises, so the usage is unknown."""
     if value is None:
         return 0
     if type(value) is bool or not 0 <= int(value) <= MAX_COUNT:
@@ -47,7 +52,6 @@ def count(value: Any) -> int:
 
 
 def required_count(report: Json, name: str) -> int:
-    """A figure without which a usage report is no use."""
     if report[name] is None:
         raise ValueError(f"no {name}")
     return count(report[name])
@@ -63,19 +67,20 @@ def limit(value: Any) -> int | None:
 
 
 def repeats(value: Any) -> int:
+    """How many times a request asks for something: once, unless it says more."""
     return min(limit(value) or 1, MAX_REPEATS)
 
 
-def add_options(figures: Demand | Usage, **options: Any) -> None:
+def add_options(target: Demand | Usage, **options: Any) -> None:
     for name, value in options.items():
         if value and isinstance(value, str):
-            figures.setdefault("options", {})[name] = label(value).lower()
+            target.setdefault("options", {})[name] = label(value).lower()
 
 
-def add_units(figures: Demand | Usage, units: Mapping[str, int]) -> None:
+def add_units(target: Demand | Usage, units: Mapping[str, int]) -> None:
     for name, amount in units.items():
         if amount:
-            totals = figures.setdefault("units", {})
+            totals = target.setdefault("units", {})
             totals[name] = min(totals.get(name, 0) + amount, MAX_COUNT)
 
 
@@ -87,7 +92,7 @@ def tokens_used(
     cache_read: int = 0,
     cache_writes: Mapping[str, int] | None = None,
 ) -> Usage:
-    """A usage from inclusive counts."""
+    """Build a usage. The input count includes the cache, and the output count the reasoning."""
     writes = {ttl: tokens for ttl, tokens in (cache_writes or {}).items() if tokens}
     cached = cache_read + sum(writes.values())
     if cached > input_tokens:  # a host that leaves the cache out of its input count
@@ -103,6 +108,6 @@ def tokens_used(
 
 
 def by_lifetime(total: int, split: dict[str, int], asked: str) -> dict[str, int]:
-    """Cache writes by lifetime. Those that the reply does not place have the one asked for."""
+    """Cache writes by lifetime. Any that `split` leaves out have the lifetime asked for."""
     unplaced = total - sum(split.values())
     return {**split, asked: split.get(asked, 0) + unplaced} if unplaced > 0 else split

@@ -57,7 +57,7 @@ class BoundedTable(Generic[Value]):
 class Memory:
     """Everything that one caller remembers. Callers that do not trust each other have one each.
 
-    A table of `Any` holds a class of the one module that uses it, which imports this one.
+    Two tables are typed as `Any`, since the modules that define their values import this one.
     """
 
     def __init__(self) -> None:

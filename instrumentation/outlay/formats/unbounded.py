@@ -5,11 +5,11 @@ from outlay.formats.base import Reply, Request, ToolCall, Unbounded
 from outlay.formats.fields import Json, add_units, count, label, obj
 from outlay.formats.openai.common import DEFAULT_CACHE_TTL, read_usage
 
-MAX_RESPONSES = 1024
+MAX_RESPONSES = 1024  # past this many, the socket's usage is unknown
 
 
 class SocketReply(Reply):
-    """Adds up the responses on one of OpenAI's sockets. Usage is known while none is under way."""
+    """Adds up the responses on a socket. The usage is known only while none is under way."""
 
     markers = (b'"response":', b"input_audio_transcription")
 
@@ -21,7 +21,8 @@ class SocketReply(Reply):
     def _read(self, body: Json, calls: list[ToolCall]) -> None:
         kind, response = label(body.get("type")), obj(body.get("response"))
         if "input_audio_transcription" in kind:
-            self._under_way.add(kind)  # billed at a model that the events do not name
+            # It is billed at a model that the events do not name, so the usage stays unknown.
+            self._under_way.add(kind)
         elif response:
             self._under_way.add(label(response.get("id")))
             if response.get("usage") and len(self._finished) < MAX_RESPONSES:

@@ -1,4 +1,4 @@
-"""Requests to Anthropic's Messages API, direct or through Vertex AI and Bedrock."""
+"""Anthropic's Messages API, direct or through Vertex AI and Bedrock."""
 
 from typing import Any, NamedTuple
 
@@ -12,6 +12,7 @@ from outlay.formats.base import (
     ToolCall,
     hosted_tool,
     set_output_limit,
+    tool_calls_in,
 )
 from outlay.formats.bounds.meter import UNKNOWN, Meter, data_bytes
 from outlay.formats.bounds.prompts import Prompt, snapshot
@@ -27,33 +28,34 @@ from outlay.formats.fields import (
     listed,
     obj,
     objects,
+    pick,
     repeats,
     required_count,
     tokens_used,
 )
 
-# Tools that the client runs but Anthropic defines, by the start of their type.
+# Tools by the start of their type: those that the client runs, and hosted ones with `max_uses`.
 CLIENT_TOOLS = ("custom", "bash_", "text_editor_", "computer_", "browser_", "memory_", "wait_")
 LIMITABLE_TOOLS = ("web_search_", "web_fetch_", "advisor_")
-DEFINED_TOOL_TOKENS = 2_500
+DEFINED_TOOL_TOKENS = 2_500  # a tool whose definition Anthropic supplies
 DEFINED_TOOLSET_TOKENS = 12_000
 SUMMARY_PROMPT_TOKENS = 1_024
 DEFAULT_COMPACTION_TRIGGER = 150_000
 MAX_FALLBACKS = 7
+MAX_ITERATIONS = 1024
 COUNTED_FIELDS = (
     *("model", "messages", "system", "tools", "tool_choice", "thinking", "output_config"),
     "output_format",
 )
-MAX_ITERATIONS = 1024
+# These fields of a tool are enough to bound it, and to know who runs it.
+_KEPT_FIELDS = ("type", "name", "max_uses", "model", "max_tokens", "caching")
 
 
 class StoredThread(NamedTuple):
+    """A conversation that Anthropic keeps. Only its first request lists its tools."""
+
     tools: list[Json]
-    note: str | None  # the last that it was sent
-
-
-# Enough of a tool to bound it, and to know who runs it.
-_KEPT_FIELDS = ("type", "name", "max_uses", "model", "max_tokens", "caching")
+    note: str | None  # the last note that it was sent
 
 
 class MessagesMeter(Meter):
@@ -86,11 +88,11 @@ class MessagesMeter(Meter):
             case "image" | "document" | "search_result" as kind:
                 rest = {name: value for name, value in block.items() if name != "source"}
                 weight = self.fields(rest) + self._source(kind, block.get("source"))
-                # To be cited, each sentence is numbered, and instructions are added.
-                cited = obj(block.get("citations")).get("enabled")
-                return 2 * weight + self.tool_prompt_tokens if cited else weight
+                return self.with_citations(block, weight)
             case "tool_reference":
-                return self.fields(block) + self._loaded(block.get("tool_name", block.get("name")))
+                return self.fields(block) + self._tool_reference(
+                    block.get("tool_name", block.get("name"))
+                )
             case "compaction":
                 return self.summary(block)
             case "container_upload":
@@ -108,8 +110,8 @@ class MessagesMeter(Meter):
                 return self.stored(kind)
         return self.weigh(source)
 
-    def _loaded(self, name: Any) -> int:
-        """A reference stands for the tool's definition, which no bill has had if it is deferred."""
+    def _tool_reference(self, name: Any) -> int:
+        """A reference loads a tool's definition. If that was deferred, no bill has included it."""
         tools = [tool for tool in objects(self.body.get("tools")) if tool.get("name") == name]
         weight = sum(data_bytes(tool) + _definition_tokens(tool) for tool in tools)
         return self.reasoning(weight + 128) if tools else UNKNOWN
@@ -134,7 +136,7 @@ class MessagesReply(Reply):
             case "message_start":
                 self._begin(event["message"], calls)
             case "content_block_start":
-                calls += _tool_calls([event["content_block"]])
+                calls += tool_calls_in([event["content_block"]], "tool_use")
             case "message_delta":
                 self._finish(obj(event.get("delta")).get("stop_reason"), "max_tokens")
                 # The counts are running totals, and null means unchanged.
@@ -147,7 +149,7 @@ class MessagesReply(Reply):
                 self._bill_report()
 
     def _begin(self, message: Json, calls: list[ToolCall]) -> None:
-        calls += _tool_calls(objects(message.get("content")))
+        calls += tool_calls_in(objects(message.get("content")), "tool_use")
         self._identify(message.get("id"), message.get("model"))
         if self.id and self.request.body.get("thread"):
             _remember_thread(self.id, self.request)
@@ -155,37 +157,36 @@ class MessagesReply(Reply):
 
     def _bill_report(self) -> None:
         report = self._report
-        usage, apart = self._tokens(report), objects(report.get("iterations"))
-        if any(entry.get("type") == "fallback_message" for entry in apart):
-            usage, apart = self._after_fallback(usage, apart)
-        else:  # the top-level counts are the sum of the plain entries
-            apart = [entry for entry in apart if entry.get("type") != "message"]
-        if len(apart) > MAX_ITERATIONS:
+        usage, separate = self._usage_of(report), objects(report.get("iterations"))
+        if any(entry.get("type") == "fallback_message" for entry in separate):
+            usage, separate = self._after_fallback(usage, separate)
+        else:  # the top-level counts already include the iterations of type "message"
+            separate = [entry for entry in separate if entry.get("type") != "message"]
+        if len(separate) > MAX_ITERATIONS:
             raise ValueError("too many iterations")
-        if apart:
-            usage["others"] = [self._tokens(entry) for entry in apart]
+        if separate:
+            usage["others"] = [self._usage_of(entry) for entry in separate]
         for part in (usage, *usage.get("others", ())):
             add_options(part, service_tier=report.get("service_tier"))
             add_options(part, region=report.get("inference_geo"))
         add_options(usage, speed=report.get("speed"))
         searches = obj(report.get("server_tool_use")).get("web_search_requests")
         add_units(usage, {"web_searches": count(searches)})
-        self._bill(usage)
-        if self.request.prompt and self.id and self.request.body.get("thread"):
-            self.request.prompt.remember_reply(
-                self.id, usage["input_tokens"], usage["output_tokens"]
-            )
+        self._bill(usage, is_stored=bool(self.request.body.get("thread")))
 
     def _after_fallback(self, top: Usage, entries: list[Json]) -> tuple[Usage, list[Json]]:
-        """Each attempt is billed at its own model, unless the entries leave something out."""
+        """The main usage, and the entries that are billed separately, when a fallback answered.
+
+        Each attempt is billed at its own model, unless the attempts add up to less than `top`.
+        """
         attempts = [e for e in entries if e.get("type") in ("message", "fallback_message")]
-        if sum(self._tokens(entry)["input_tokens"] for entry in attempts) < top["input_tokens"]:
+        if sum(self._usage_of(entry)["input_tokens"] for entry in attempts) < top["input_tokens"]:
             return top, [entry for entry in entries if entry.get("type") != "fallback_message"]
         asked = {"model": self.request.body.get("model")}
         rest = [e if e.get("model") else e | asked for e in entries if e is not attempts[-1]]
-        return self._tokens(attempts[-1]), rest
+        return self._usage_of(attempts[-1]), rest
 
-    def _tokens(self, report: Json) -> Usage:
+    def _usage_of(self, report: Json) -> Usage:
         split = obj(report.get("cache_creation"))
         writes = by_lifetime(
             count(report.get("cache_creation_input_tokens")),
@@ -208,6 +209,8 @@ class MessagesReply(Reply):
 class Messages(Format):
     operation = "chat"
     reply_type = MessagesReply
+    limit_field = "max_tokens"
+    count_field = "input_tokens"
 
     def model(self, request: Request) -> str:
         if "/models/" in request.path:  # Vertex AI
@@ -216,18 +219,11 @@ class Messages(Format):
 
     def _bound(self, request: Request, demand: Demand) -> None:
         body = request.body
-        model_key = (
-            "messages",
-            request.host,
-            demand["model"],
-            request.headers.get("anthropic-beta"),
-        )
-        continues = _previous_id(body)
-        prompt = Prompt(
-            request.memory, MessagesMeter(body), model_key, listed(body.get("messages")), continues
-        )
-        request.prompt = prompt
-        hosted = [tool for tool in _tools_of(request) if not _runs_on_client(tool)]
+        beta = request.headers.get("anthropic-beta")
+        model_key = ("messages", request.host, demand["model"], beta)
+        messages = listed(body.get("messages"))
+        prompt = request.start_prompt(MessagesMeter(body), model_key, messages, _previous_id(body))
+        hosted = [tool for tool in _thread_of(request).tools if not _runs_on_client(tool)]
         edits = objects(obj(body.get("context_management")).get("edits"))
         compacts = _may_compact(edits, UNKNOWN if hosted else prompt.bound)
         # What is cleared from one request may be billed in the next.
@@ -256,17 +252,14 @@ class Messages(Format):
             prompt.is_exact = False
             _bound_fallbacks(fallbacks, prompt, demand)
 
-    def with_output_limit(self, body: Json, tokens: int, request: Request) -> Json:
-        return {**body, "max_tokens": tokens}
-
     def offered_tools(self, request: Request) -> list[str]:
-        tools = filter(_runs_on_client, _tools_of(request))
+        tools = filter(_runs_on_client, _thread_of(request).tools)
         return [label(tool.get("name") or tool.get("type")) for tool in tools]
 
     def _with_note(self, body: Json, note: str, request: Request) -> Json:
         if body.get("thread"):
-            # It keeps every turn and takes no new system prompt, so it is told only of changes.
-            if note == _last_note(request):
+            # A thread keeps every note that it is sent, so send one only when it has changed.
+            if note == _thread_of(request).note:
                 return body
             note = SUPERSEDES + note
         *earlier, last = body["messages"]
@@ -274,7 +267,8 @@ class Messages(Format):
             return body
         blocks = _blocks(last["content"])
         if marker := body.get("cache_control"):
-            # Left at the top it would land on the note, and cache a prefix that never recurs.
+            # A top-level marker applies to the last block. On the note it would cache a prefix
+            # that never recurs, so move it to the block before.
             body = {name: value for name, value in body.items() if name != "cache_control"}
             blocks[-1] = {**blocks[-1], "cache_control": blocks[-1].get("cache_control") or marker}
         noted = {**last, "content": [*blocks, {"type": "text", "text": note}]}
@@ -283,14 +277,11 @@ class Messages(Format):
     def _count_request(self, request: Request) -> tuple[str, Json] | None:
         if request.body.get("thread"):
             return None
-        counted = {name: request.body[name] for name in COUNTED_FIELDS if name in request.body}
+        counted = pick(request.body, COUNTED_FIELDS)
         if "/models/" not in request.path:
             return f"{request.path}/count_tokens", counted
         path = f"{request.path.rpartition('/models/')[0]}/models/count-tokens:rawPredict"
         return path, {**counted, "model": self.model(request)}
-
-    def _counted(self, body: Json, request: Request) -> int | None:
-        return limit(body.get("input_tokens"))
 
 
 def lowest_limit(fields: Json) -> int:
@@ -318,7 +309,7 @@ def _may_compact(edits: list[Json], input_bound: int) -> bool:
 
 
 def _bound_hosted_tools(tools: list[Json], demand: Demand) -> None:
-    # A pass for each use, one to try once more and be told no, and one to answer.
+    # There is a pass for each use, one for a use that is refused at the limit, and one to answer.
     passes = 2
     for tool in tools:
         kind, uses = label(tool.get("type")), limit(tool.get("max_uses"))
@@ -365,7 +356,7 @@ def _bound_fallbacks(fallbacks: Any, prompt: Prompt, demand: Demand) -> None:
         attempt["model"] = label(fallback["model"])
         attempt["options"] = dict(demand.get("options", {}))
         add_options(attempt, speed=fallback.get("speed"))
-        # It has a tokenizer of its own, and may read what the declined attempt wrote.
+        # The fallback has its own tokenizer, and may read what the declined attempt wrote.
         attempt["input_tokens"] = prompt.size_bound % UNKNOWN + demand.get("output_limit", 0)
         attempt["hidden_input"] = demand.get("hidden_input", False) or prompt.size_bound >= UNKNOWN
         set_output_limit(attempt, limit(fallback.get("max_tokens")), None)
@@ -384,7 +375,7 @@ def _blocks(content: Any) -> list[Json]:
 
 
 def _awaits_only_results(message: Json) -> bool:
-    """While the provider's own tools wait on the client's, it takes nothing but tool results."""
+    """While a hosted tool waits for the client's tools, the API accepts only tool results."""
     blocks = objects(message.get("content"))
     answered = {label(block.get("tool_use_id")) for block in blocks}
     return any(
@@ -395,34 +386,20 @@ def _awaits_only_results(message: Json) -> bool:
     )
 
 
-def _tool_calls(blocks: list[Json]) -> list[ToolCall]:
-    return [
-        ToolCall(label(block.get("id")), label(block.get("name")))
-        for block in blocks
-        if block.get("type") == "tool_use"
-    ]
-
-
 def _previous_id(body: Json) -> str:
     return label(obj(body.get("thread")).get("previous_message_id"))
 
 
-def _tools_of(request: Request) -> list[Json]:
-    """The tools that the model has, as far as this process has seen."""
-    if not (continued := _previous_id(request.body)):
-        return objects(request.body.get("tools"))
-    thread = request.memory.threads.get(continued)
-    return thread.tools if thread else [{"name": UNLISTED_TOOLS}]
-
-
-def _last_note(request: Request) -> str | None:
-    thread = request.memory.threads.get(_previous_id(request.body))
-    return thread.note if thread else None
+def _thread_of(request: Request) -> StoredThread:
+    """The tools that the model has, and the last note that it was sent, as far as is known."""
+    if previous_id := _previous_id(request.body):
+        unknown = StoredThread([{"name": UNLISTED_TOOLS}], None)
+        return request.memory.threads.get(previous_id) or unknown
+    return StoredThread(objects(request.body.get("tools")), None)
 
 
 def _remember_thread(reply_id: str, request: Request) -> None:
-    tools = _tools_of(request)
-    kept = [{name: snapshot(tool[name]) for name in _KEPT_FIELDS if name in tool} for tool in tools]
-    request.memory.threads.put(
-        reply_id, StoredThread(kept, request.note or _last_note(request)), 8 * data_bytes(kept)
-    )
+    thread = _thread_of(request)
+    tools = [snapshot(pick(tool, _KEPT_FIELDS)) for tool in thread.tools]
+    stored = StoredThread(tools, request.note or thread.note)
+    request.memory.threads.put(reply_id, stored, 8 * data_bytes(tools))

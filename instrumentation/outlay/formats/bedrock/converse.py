@@ -14,7 +14,6 @@ from outlay.formats.base import (
     set_output_limit,
 )
 from outlay.formats.bounds.meter import Meter, data_bytes
-from outlay.formats.bounds.prompts import Prompt
 from outlay.formats.fields import (
     Json,
     add_options,
@@ -25,6 +24,7 @@ from outlay.formats.fields import (
     listed,
     obj,
     objects,
+    pick,
     required_count,
     tokens_used,
 )
@@ -50,7 +50,8 @@ class ConverseMeter(Meter):
                 self.mark_cache(tool)
         elif name == "additionalModelRequestFields":
             self.mark_cache(value)
-            defined = len(objects(value.get("tools")))  # by Anthropic, for the client to run
+            # The tools here are those that Anthropic defines for the client to run.
+            defined = len(objects(value.get("tools")))
             return weight + self.preamble_tokens + defined * DEFINED_TOOLSET_TOKENS
         return weight + self.tool_prompt_tokens * (name in ("toolConfig", "outputConfig"))
 
@@ -80,13 +81,11 @@ class ConverseMeter(Meter):
         else:
             weight = self.weigh(source)
         weight += 64 + self.weigh([media.get("name"), media.get("context")])
-        # To be cited, each sentence is numbered, and instructions are added.
-        cited = obj(media.get("citations")).get("enabled")
-        return 2 * weight + self.tool_prompt_tokens if cited else weight
+        return self.with_citations(media, weight)
 
 
 class ConverseReply(Reply):
-    # An event's type is not among its bytes.
+    # These are fields of the payload, since an event's type is not in its JSON.
     markers = (b'"usage"', b"stopReason")
     tool_markers = (b"toolUseId",)
 
@@ -118,7 +117,7 @@ class ConverseReply(Reply):
             cache_read=read,
             cache_writes=writes,
         )
-        _add_rates(usage, holder)
+        _add_price_options(usage, holder)
         router = obj(obj(holder.get("trace")).get("promptRouter"))
         self._identify(None, router.get("invokedModelId"))
         self._bill(usage)
@@ -126,10 +125,10 @@ class ConverseReply(Reply):
 
 class BedrockFormat(Format):
     operation = "chat"
+    count_field = "inputTokens"
 
     def model(self, request: Request) -> str:
-        """It may be an ARN, with slashes of its own."""
-        return request.path.partition("/model/")[2].rpartition("/")[0]
+        return model_of(request)
 
 
 class Converse(BedrockFormat):
@@ -138,14 +137,12 @@ class Converse(BedrockFormat):
     def _bound(self, request: Request, demand: Demand) -> None:
         body, model = request.body, demand["model"]
         model_key = ("converse", request.host, model)
-        prompt = request.prompt = Prompt(
-            request.memory, ConverseMeter(body), model_key, listed(body.get("messages"))
-        )
+        prompt = request.start_prompt(ConverseMeter(body), model_key, listed(body.get("messages")))
         extra = obj(body.get("additionalModelRequestFields"))
         for tool in objects(obj(body.get("toolConfig")).get("tools")):
             if hosted := tool.get("systemTool"):
                 demand["unbounded"] = hosted_tool(hosted.get("name"))
-        managed = ":prompt/" in model  # Bedrock keeps its text and its output limit
+        managed = ":prompt/" in model  # Bedrock keeps a managed prompt's text and output limit
         routed = "prompt-router" in model
         edited = extra.get("context_management")
         prompt.is_exact = not ("unbounded" in demand or managed or routed or edited)
@@ -153,7 +150,7 @@ class Converse(BedrockFormat):
         if managed:
             demand["hidden_input"] = True
         if edited:
-            demand["passes"] = 2  # it may be summarised first
+            demand["passes"] = 2  # the conversation may be summarised first
         config = obj(body.get("inferenceConfig"))
         # Nova's deepest reasoning takes no limit, and a vendor's own field would override ours.
         deep = obj(extra.get("reasoningConfig")).get("maxReasoningEffort") == "high"
@@ -161,7 +158,7 @@ class Converse(BedrockFormat):
         asked = limit(extra.get("max_tokens") or config.get(_limit_field(config)))
         thinking = {"thinking": extra.get("thinking") or extra.get("reasoning_config")}
         set_output_limit(demand, asked, None if fixed else lowest_limit(thinking))
-        _add_rates(demand, body)
+        _add_price_options(demand, body)
 
     def with_output_limit(self, body: Json, tokens: int, request: Request) -> Json:
         config = obj(body.get("inferenceConfig"))
@@ -169,9 +166,8 @@ class Converse(BedrockFormat):
 
     def offered_tools(self, request: Request) -> list[str]:
         body = request.body
-        is_managed = "promptVariables" in body or body.keys().isdisjoint({"messages", "toolConfig"})
-        if is_managed:
-            return [UNLISTED_TOOLS]
+        if "promptVariables" in body or body.keys().isdisjoint({"messages", "toolConfig"}):
+            return [UNLISTED_TOOLS]  # Bedrock keeps a managed prompt's tools
         tools = objects(obj(body.get("toolConfig")).get("tools"))
         return [label(obj(tool["toolSpec"]).get("name")) for tool in tools if "toolSpec" in tool]
 
@@ -192,20 +188,25 @@ class Converse(BedrockFormat):
     def _count_request(self, request: Request) -> tuple[str, Json] | None:
         if request.body.get("outputConfig"):
             return None  # the counter does not take it
-        counted = {name: request.body[name] for name in COUNTED_FIELDS if name in request.body}
-        return f"{request.path.rpartition('/')[0]}/count-tokens", {"input": {"converse": counted}}
+        return counter_path(request), {"input": {"converse": pick(request.body, COUNTED_FIELDS)}}
 
-    def _counted(self, body: Json, request: Request) -> int | None:
-        return limit(body.get("inputTokens"))
+
+def model_of(request: Request) -> str:
+    """The model may be an ARN, with slashes of its own."""
+    return request.path.partition("/model/")[2].rpartition("/")[0]
+
+
+def counter_path(request: Request) -> str:
+    return f"{request.path.rpartition('/')[0]}/count-tokens"
 
 
 def _limit_field(config: Json) -> str:
     return "max_new_tokens" if "max_new_tokens" in config else "maxTokens"
 
 
-def _add_rates(figures: Demand | Usage, holder: Json) -> None:
+def _add_price_options(target: Demand | Usage, holder: Json) -> None:
     add_options(
-        figures,
+        target,
         service_tier=obj(holder.get("serviceTier")).get("type"),
         latency=obj(holder.get("performanceConfig")).get("latency"),
     )

@@ -8,7 +8,13 @@ from typing import Any
 from outlay.billing import Demand, Usage
 from outlay.formats.anthropic.messages import Messages
 from outlay.formats.base import Format, Reply, Request, ToolCall, set_output_limit
-from outlay.formats.bedrock.converse import BedrockFormat, Converse
+from outlay.formats.bedrock.converse import (
+    BedrockFormat,
+    Converse,
+    ConverseMeter,
+    counter_path,
+    model_of,
+)
 from outlay.formats.bounds.meter import data_bytes
 from outlay.formats.fields import (
     MALFORMED,
@@ -51,8 +57,7 @@ REASON_FIELDS = ("stop_reason", "finish_reason", "completionReason")
 class _Claude(BedrockFormat, Messages):
     def _count_request(self, request: Request) -> tuple[str, Json] | None:
         body = base64.b64encode(json.dumps(request.body, default=str).encode()).decode()
-        path = f"{request.path.rpartition('/')[0]}/count-tokens"
-        return path, {"input": {"invokeModel": {"body": body}}}
+        return counter_path(request), {"input": {"invokeModel": {"body": body}}}
 
 
 class _OpenAIChat(BedrockFormat, Chat):
@@ -71,7 +76,7 @@ class _OtherReply(Reply):
 
 
 class _Other(BedrockFormat):
-    """A prompt, texts to embed, or an image to draw."""
+    """A request that is not a chat: a plain prompt, texts to embed, or an image to draw."""
 
     reply_type = _OtherReply
 
@@ -86,7 +91,7 @@ class _Other(BedrockFormat):
             add_options(demand, quality=asked.get("quality"))
             demand["output_limit"] = 0
         elif path := self._limit_path(request):
-            tools = 1_536 if body.get("tools") else 0
+            tools = ConverseMeter.tool_prompt_tokens if body.get("tools") else 0
             demand["input_tokens"] = PREAMBLE_TOKENS + tools + data_bytes(body)
             demand["candidates"] = repeats(body.get("num_generations") or body.get("numResults"))
             holder = obj(body.get(path[0])) if len(path) > 1 else body
@@ -138,7 +143,7 @@ class InvokeReply(Reply):
         try:
             read = count(report.get("cacheReadInputTokenCount"))
             written = count(report.get("cacheWriteInputTokenCount"))
-            embeds = "embed" in _OTHER.model(self.request)
+            embeds = "embed" in model_of(self.request)
             self._counts = tokens_used(
                 required_count(report, "inputTokenCount") + read + written,
                 0 if embeds else required_count(report, "outputTokenCount"),
@@ -153,7 +158,7 @@ class InvokeReply(Reply):
         self.id, self.model, self.finish_reasons = vendor.id, vendor.model, vendor.finish_reasons
         self.hit_output_limit = vendor.hit_output_limit
         if usage := vendor.usage or self._counts:
-            _add_rates(usage, self._headers)
+            _add_price_options(usage, self._headers)
             self._bill(usage)
 
 
@@ -161,11 +166,12 @@ class InvokeModel(BedrockFormat):
     reply_type = InvokeReply
 
     def is_model_call(self, request: Request) -> bool:
-        return "." in self.model(request) or "messages" in request.body  # as in vendor.model
+        # A model's id has a dot after its vendor's name.
+        return "." in self.model(request) or "messages" in request.body
 
     def _bound(self, request: Request, demand: Demand) -> None:
         demand.update(_vendor(request.body).demand(request))
-        _add_rates(demand, request.headers)
+        _add_price_options(demand, request.headers)
 
     def with_output_limit(self, body: Json, tokens: int, request: Request) -> Json:
         return _vendor(body).with_output_limit(body, tokens, request)
@@ -179,11 +185,9 @@ class InvokeModel(BedrockFormat):
     def _count_request(self, request: Request) -> tuple[str, Json] | None:
         return _CLAUDE.count_request(request) if _vendor(request.body) is _CLAUDE else None
 
-    def _counted(self, body: Json, request: Request) -> int | None:
-        return limit(body.get("inputTokens"))
-
 
 def _vendor(body: Any) -> Format:
+    """The format of the model's own vendor, known by the shape of the body."""
     messages = listed(obj(body).get("messages"))
     if not messages:
         return _OTHER
@@ -193,9 +197,9 @@ def _vendor(body: Any) -> Format:
     return _NOVA if blocks and "type" not in blocks[0] else _CHAT
 
 
-def _add_rates(figures: Demand | Usage, headers: Mapping[str, str]) -> None:
+def _add_price_options(target: Demand | Usage, headers: Mapping[str, str]) -> None:
     add_options(
-        figures,
+        target,
         service_tier=headers.get("x-amzn-bedrock-service-tier"),
         latency=headers.get("x-amzn-bedrock-performanceconfig-latency"),
     )

@@ -1,7 +1,8 @@
 """Bounds on the tokens in a piece of a request.
 
-No token is shorter than a byte, so text weighs its UTF-8 bytes. Keys and punctuation are weighed
-too, and stand for the few tokens that frame each message and block.
+A piece's weight is the most tokens that it can become. No token is shorter than a byte, so text
+weighs its UTF-8 bytes. Keys and punctuation are weighed too, to cover the few tokens that the
+provider puts around each message and block.
 """
 
 import json
@@ -10,7 +11,8 @@ from typing import Any, ClassVar
 
 from outlay.formats.fields import Json, label, obj, objects
 
-# The weight of content whose size the request does not show. It survives addition.
+# The weight of content whose size the request does not show. It is far above any real weight, so a
+# sum that includes it is at least UNKNOWN, and `sum % UNKNOWN` is the part that is known.
 UNKNOWN = 10**15
 # Keys that only say where to cache, with the lifetime that they mean by default.
 CACHE_MARKERS = {"cache_control": "5m", "cachePoint": "5m", "prompt_cache_breakpoint": "30m"}
@@ -25,9 +27,9 @@ STEADY_AUDIO = frozenset({"wav", "x-wav", "mp3", "mpeg", "pcm", "l16", "aiff"})
 class Traits:
     """What matters about a piece of a request besides its weight."""
 
-    unbilled: int = 0  # reasoning, which the provider may leave out of one bill and put in the next
-    growth: int = 0  # what it can grow by between requests, being fetched anew
-    media_bytes: int = 0
+    unbilled: int = 0  # tokens, such as reasoning, that one bill may omit and the next may include
+    growth: int = 0  # tokens that it can gain between requests, if the provider fetches it anew
+    media_bytes: int = 0  # the memory that it takes up beyond its weight
     modalities: set[str] = field(default_factory=set)
     cache_ttls: set[str] = field(default_factory=set)
 
@@ -52,9 +54,9 @@ class Meter:
 
     image_tokens = 0  # the most for one image: providers scale a larger one down
     preamble_tokens = 0  # what the provider adds to every prompt
-    tool_prompt_tokens = 0  # and to one that offers tools
-    # Top-level fields that hold content blocks, and those that never reach the model.
-    content_fields: ClassVar[frozenset[str]] = frozenset()
+    tool_prompt_tokens = 0  # what it adds to a prompt that offers tools
+    content_fields: ClassVar[frozenset[str]] = frozenset()  # top-level fields that hold blocks
+    # Top-level fields that are not weighed as such: settings, and the conversation itself.
     settings: ClassVar[frozenset[str]] = frozenset()
 
     def __init__(self, body: Json) -> None:
@@ -108,7 +110,13 @@ class Meter:
             if isinstance(marker := block.get(name), dict):
                 self.traits.cache_ttls.add(label(marker.get("ttl")) or default)
 
+    def with_citations(self, block: Json, weight: int) -> int:
+        """For a document that may be cited, each sentence is numbered and instructions added."""
+        is_cited = obj(block.get("citations")).get("enabled")
+        return 2 * weight + self.tool_prompt_tokens if is_cited else weight
+
     def reasoning(self, tokens: int) -> int:
+        """Content that the provider may drop from one prompt and keep in the next."""
         self.traits.unbilled += tokens
         return tokens
 
@@ -118,7 +126,7 @@ class Meter:
         return self.fields(block)
 
     def changing(self) -> int:
-        """Content that is unseen, and may be different next time."""
+        """Content that the request does not show, and that may be different next time."""
         self.traits.growth += UNKNOWN
         return UNKNOWN
 

@@ -36,12 +36,17 @@ def get(holder: Any, name: str) -> Any:
 
 
 def spelling(holder: Json, name: str) -> str:
+    """The name under which to write a field, so that the body does not have it in both cases."""
     return snake(name) if snake(name) in holder else name
+
+
+def model_of(request: Request) -> str:
+    return request.path.rpartition(":")[0].rpartition("/")[2]
 
 
 class GoogleFormat(Format):
     def model(self, request: Request) -> str:
-        return request.path.rpartition(":")[0].rpartition("/")[2]
+        return model_of(request)
 
 
 class GoogleMeter(Meter):
@@ -68,7 +73,7 @@ class GoogleMeter(Meter):
 
 
 def bound_output_modalities(demand: Demand, asked: Any) -> None:
-    """A model that draws or speaks does so unless it is told otherwise."""
+    """If the request asks for no modality, the model's name shows what it will make."""
     wanted = " ".join(map(label, listed(asked))).lower() or demand["model"].replace("tts", "audio")
     for kind in MODALITIES:
         if kind in wanted:
@@ -83,8 +88,8 @@ class UsageFields(NamedTuple):
     cached: str
     answer: str
     thoughts: str
-    splits: tuple[str, str, str, str]  # of the first four
-    split_count: str
+    splits: tuple[str, str, str, str]  # the lists for the first four counts, in order
+    split_count: str  # the count in each entry of such a list
 
     def read(self, report: Json) -> Usage:
         thoughts = count(report.get(self.thoughts))

@@ -12,7 +12,6 @@ from outlay.formats.base import (
     set_output_limit,
 )
 from outlay.formats.bounds.meter import UNKNOWN, data_bytes
-from outlay.formats.bounds.prompts import Prompt
 from outlay.formats.fields import (
     Json,
     add_options,
@@ -30,6 +29,7 @@ from outlay.formats.google.common import (
     UsageFields,
     bound_output_modalities,
     get,
+    model_of,
     snake,
     spelling,
 )
@@ -74,7 +74,7 @@ class ContentMeter(GoogleMeter):
                 return self.inline(label(get(value, "mimeType")), value.get("data", ""))
             case "file_data":
                 return self.remote(label(get(value, "mimeType")), get(value, "fileUri"))
-            case "thought_signature":  # the thinking, encrypted
+            case "thought_signature":  # it holds the whole of the thinking, encrypted
                 return self.reasoning(len(value))
             case "function_call":
                 return 16 + self.fields(value, "args")
@@ -88,7 +88,7 @@ class ContentMeter(GoogleMeter):
 
 
 class ContentReply(Reply):
-    """It has no markers: each chunk has running totals, and the last may leave some of them out."""
+    """Every chunk is parsed, since each has running totals and the last may leave some out."""
 
     def __init__(self, request: Request) -> None:
         super().__init__(request)
@@ -135,7 +135,7 @@ class ContentReply(Reply):
     def _read_usage(self, report: Json) -> None:
         usage = USAGE.read(report)
         searches = len(self._queries)
-        if GenerateContent().model(self.request).startswith(("gemini-1", "gemini-2")):
+        if model_of(self.request).startswith(("gemini-1", "gemini-2")):
             searches = min(searches, 1)  # these bill the grounded prompt, not its queries
         add_units(usage, {"web_searches": searches, "maps_searches": int(self._used_maps)})
         tier = report.get("serviceTier") or VERTEX_TIERS.get(label(report.get("trafficType")))
@@ -146,14 +146,13 @@ class ContentReply(Reply):
 class GenerateContent(GoogleFormat):
     operation = "generate_content"
     reply_type = ContentReply
+    count_field = "totalTokens"
 
     def _bound(self, request: Request, demand: Demand) -> None:
         body = request.body
         config = get(body, "generationConfig")
         model_key = ("gemini", request.host, demand["model"], label(get(config, "mediaResolution")))
-        prompt = request.prompt = Prompt(
-            request.memory, ContentMeter(body), model_key, listed(body.get("contents"))
-        )
+        prompt = request.start_prompt(ContentMeter(body), model_key, listed(body.get("contents")))
         for tool in objects(listed(body.get("tools"))):
             for name, value in tool.items():
                 if value is not None and snake(name) not in CLIENT_TOOLS:
@@ -185,7 +184,7 @@ class GenerateContent(GoogleFormat):
         contents = listed(body["contents"])
         if contents[-1].get("role") == "model":
             return body
-        # A turn of its own, since a turn of function responses must hold nothing else.
+        # The note is a turn of its own, since a turn of function responses must hold nothing else.
         return {**body, "contents": [*contents, {"role": "user", "parts": [{"text": note}]}]}
 
     def _count_request(self, request: Request) -> tuple[str, Json] | None:
@@ -199,8 +198,8 @@ class GenerateContent(GoogleFormat):
             return None
         return path, {name: body[name] for name in body if snake(name) in VERTEX_COUNTED_FIELDS}
 
-    def _counted(self, body: Json, request: Request) -> int | None:
-        tokens = limit(body.get("totalTokens"))
+    def _read_count(self, body: Json, request: Request) -> int | None:
+        tokens = super()._read_count(body, request)
         # The counter is not documented to count the thinking behind signatures.
         unbilled = request.prompt.unbilled if request.prompt else 0
         return tokens + unbilled if tokens and unbilled < UNKNOWN else None

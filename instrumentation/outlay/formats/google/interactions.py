@@ -1,19 +1,17 @@
 """Gemini's Interactions API."""
 
-from typing import Any
-
 from outlay.billing import Demand
 from outlay.formats.base import (
-    SUPERSEDES,
     Format,
     Reply,
     Request,
     ToolCall,
     hosted_tool,
     set_output_limit,
+    tool_calls_in,
+    with_note_in_instructions,
 )
 from outlay.formats.bounds.meter import UNKNOWN
-from outlay.formats.bounds.prompts import Prompt
 from outlay.formats.fields import (
     Json,
     add_options,
@@ -79,21 +77,20 @@ class InteractionReply(Reply):
         steps = objects(body.get("steps") or body.get("outputs"))
         # A fetched interaction lists the steps of its input too.
         answered = {label(step.get("call_id")) for step in steps if "call_id" in step}
-        calls += [call for call in _tool_calls(steps) if call.id not in answered]
+        calls += [call for call in tool_calls_in(steps, "function_call") if call.id not in answered]
         self._read_interaction(body)
 
     def _read_event(self, event: Json, calls: list[ToolCall]) -> None:
         if event.get("event_type") == "step.start":
-            calls += _tool_calls([event["step"]])
+            calls += tool_calls_in([event["step"]], "function_call")
         elif interaction := event.get("interaction"):
             self._read_interaction(interaction, event.get("event_type") == "interaction.created")
 
     def _read_interaction(self, interaction: Json, begins: bool = False) -> None:
         self._identify(interaction.get("id"), label(interaction.get("model")).rpartition("/")[2])
         if begins or interaction.get("status") in ("queued", "in_progress"):
-            self.deferred = self.request.method == "GET" or bool(
-                self.request.body.get("background")
-            )
+            request = self.request
+            self.deferred = request.method == "GET" or bool(request.body.get("background"))
             return
         self.deferred = False
         self._finish(interaction.get("status"), "incomplete")
@@ -103,11 +100,7 @@ class InteractionReply(Reply):
             if grounding := GROUNDING_UNITS.get(label(tool.get("type"))):
                 add_units(usage, {grounding: count(tool.get("count"))})
         add_options(usage, service_tier=interaction.get("service_tier"))
-        self._bill(usage)
-        if self.id and self.request.prompt:
-            self.request.prompt.remember_reply(
-                self.id, usage["input_tokens"], usage["output_tokens"]
-            )
+        self._bill(usage, is_stored=True)
 
 
 class Interactions(Format):
@@ -121,10 +114,8 @@ class Interactions(Format):
         body = request.body
         model_key = ("interactions", request.host, demand["model"])
         continues = label(body.get("previous_interaction_id"))
-        prompt = Prompt(
-            request.memory, InteractionMeter(body), model_key, listed(body.get("input")), continues
-        )
-        request.prompt = prompt
+        items = listed(body.get("input"))
+        prompt = request.start_prompt(InteractionMeter(body), model_key, items, continues)
         for tool in objects(body.get("tools")):
             if tool.get("type") not in CLIENT_TOOLS:
                 demand["unbounded"] = hosted_tool(tool.get("type"))
@@ -149,22 +140,14 @@ class Interactions(Format):
         if body.get("continuation_token"):
             return body
         if body.get("previous_interaction_id"):
-            parts = filter(None, (body.get("system_instruction"), SUPERSEDES + note))
-            return {**body, "system_instruction": "\n\n".join(parts)}
-        given: list[Any] = listed(body["input"])
+            return with_note_in_instructions(body, "system_instruction", note)
+        # The input is a string, or a list of turns, steps or content. The note must match it.
+        given = listed(body["input"])
         text: Json = {"type": "text", "text": note}
         if isinstance(given[-1], str):
             given = [{"type": "text", "text": given[-1]}]
         elif "role" in given[-1]:
             text = {"role": "user", "content": [text]}
-        elif given[-1]["type"] not in ("text", *MEDIA):  # steps, not content
+        elif given[-1]["type"] not in ("text", *MEDIA):
             text = {"type": "user_input", "content": [text]}
         return {**body, "input": [*given, text]}
-
-
-def _tool_calls(steps: list[Json]) -> list[ToolCall]:
-    return [
-        ToolCall(label(step.get("id")), label(step.get("name")))
-        for step in steps
-        if step.get("type") == "function_call"
-    ]

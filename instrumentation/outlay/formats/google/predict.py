@@ -16,7 +16,7 @@ from outlay.formats.google.common import GoogleFormat, add_modalities, get
 from outlay.formats.google.content import ContentMeter
 
 DEFAULT_IMAGES = 4
-EMBEDDING_WINDOW = 8_192
+EMBEDDING_WINDOW = 8_192  # the most tokens that a model reads of one input
 
 
 class EmbedContentReply(Reply):

@@ -1,11 +1,10 @@
-"""Chat completions, as spoken by OpenAI, Azure and the many compatible hosts."""
+"""Chat completions and legacy text completions, on OpenAI, Azure and the many compatible hosts."""
 
 from typing import Any
 
 from outlay.billing import ANY_SHARE, Demand
 from outlay.formats.base import Reply, Request, ToolCall, hosted_tool, set_output_limit
 from outlay.formats.bounds.meter import data_bytes, text_bytes
-from outlay.formats.bounds.prompts import Prompt
 from outlay.formats.fields import (
     Json,
     add_options,
@@ -33,7 +32,7 @@ LIMIT_FIELDS = ("max_completion_tokens", "max_tokens")
 CLIENT_TOOLS = ("function", "custom")
 MAX_FALLBACKS = 15
 _REASONING_FIELDS = frozenset({"reasoning", "reasoning_content", "reasoning_details"})
-DEFAULT_OUTPUT_LIMIT = 16  # OpenAI's; other hosts have their own, or none
+DEFAULT_OUTPUT_LIMIT = 16  # OpenAI's, for text completions; other hosts have their own, or none
 SPECIAL_TOKENS = 16  # the marks that a tokenizer puts around a text
 
 
@@ -47,6 +46,7 @@ class ChatMeter(OpenAIMeter):
     def block(self, block: Json) -> int:
         if "role" in block:
             weight = self.fields(block)
+            # Most messages have only a role and content, and need no further look.
             return weight if len(block) == 2 else self._message(block, weight)
         match block.get("type"):
             case "image_url":
@@ -80,7 +80,7 @@ class ChoicesReply(Reply):
 
     def __init__(self, request: Request) -> None:
         super().__init__(request)
-        self._seen_calls: set[tuple[str, ...]] = set()
+        self._seen_calls: set[tuple[str, ...]] = set()  # by choice, position and id
 
     def hides(self, event: Any) -> bool:
         event = obj(event)
@@ -134,7 +134,7 @@ class ChoicesReply(Reply):
         usage = read_usage(report, "prompt_tokens", "completion_tokens", ttl)
         add_options(usage, service_tier=body.get("service_tier"))
         searches = count(obj(report.get("server_tool_use")).get("web_search_requests"))
-        if searches := searches or int(_searches(self.request.body)):
+        if searches := searches or int(_searches_web(self.request.body)):
             add_units(usage, {"web_searches": searches})
         self._bill(usage)
 
@@ -143,11 +143,10 @@ class ChoicesFormat(OpenAIFormat):
     reply_type = ChoicesReply
 
     def prepare(self, request: Request) -> Json:
-        body = request.body
         if not _must_ask_for_usage(request):
-            return body
-        options = {**obj(body.get("stream_options")), "include_usage": True}
-        return {**body, "stream_options": options}
+            return request.body
+        options = {**obj(request.body.get("stream_options")), "include_usage": True}
+        return {**request.body, "stream_options": options}
 
 
 class Chat(ChoicesFormat):
@@ -158,11 +157,9 @@ class Chat(ChoicesFormat):
 
     def _bound(self, request: Request, demand: Demand) -> None:
         body, model = request.body, demand["model"]
-        model_key = ("chat", request.host, model)
-        prompt = Prompt(
-            request.memory, ChatMeter(request, model), model_key, listed(body.get("messages"))
-        )
-        searches = _searches(body)
+        meter, model_key = ChatMeter(request, model), ("chat", request.host, model)
+        prompt = request.start_prompt(meter, model_key, listed(body.get("messages")))
+        searches = _searches_web(body)
         fallbacks = listed(body.get("models"))
         # A router may pick another model next time, which counts the same text differently.
         routed = fallbacks or model.endswith(("/auto", "-router"))
@@ -192,7 +189,7 @@ class Chat(ChoicesFormat):
     def _bound_output(self, request: Request, demand: Demand) -> None:
         body = request.body
         if "grok" in demand["model"]:
-            return  # its limit leaves reasoning out
+            return  # Grok's limit does not cover reasoning, so it bounds nothing
         asked = max([limit(body.get(name)) or 0 for name in _limit_fields(request)]) or None
         if prediction := body.get("prediction"):
             # Rejected predictions are billed as output, and the API takes no limit with them.
@@ -211,21 +208,16 @@ class Chat(ChoicesFormat):
         return {**body, **{name: min(tokens, limit(body.get(name)) or tokens) for name in names}}
 
     def offered_tools(self, request: Request) -> list[str]:
-        tools = [
-            tool.get("function") or tool.get("custom")
-            for tool in objects(request.body.get("tools"))
-        ]
-        return [
-            label(tool.get("name"))
-            for tool in objects(tools + listed(request.body.get("functions")))
-        ]
+        body = request.body
+        tools = [tool.get("function") or tool.get("custom") for tool in objects(body.get("tools"))]
+        return [label(tool.get("name")) for tool in objects(tools + listed(body.get("functions")))]
 
     def _with_note(self, body: Json, note: str, request: Request) -> Json:
         *earlier, last = body["messages"]
         if last["role"] == "assistant":
-            return body  # the model is to continue this message
+            return body  # the model must continue this message, so nothing may follow it
         if "stral" in self.model(request) and last["role"] == "tool":
-            # Mistral's models take only an assistant's message after a tool's.
+            # Mistral's models accept only an assistant's message after a tool result.
             content = last["content"]
             text = {"type": "text", "text": note}
             content = f"{content}\n\n{note}" if isinstance(content, str) else [*content, text]
@@ -237,6 +229,7 @@ class Chat(ChoicesFormat):
 
 class Completions(ChoicesFormat):
     operation = "text_completion"
+    limit_field = "max_tokens"
 
     def _bound(self, request: Request, demand: Demand) -> None:
         body = request.body
@@ -248,9 +241,6 @@ class Completions(ChoicesFormat):
         if "max_tokens" not in body and is_openai_itself(request):
             asked = DEFAULT_OUTPUT_LIMIT
         set_output_limit(demand, asked)
-
-    def with_output_limit(self, body: Json, tokens: int, request: Request) -> Json:
-        return {**body, "max_tokens": tokens}
 
 
 def _limit_fields(request: Request) -> tuple[str, ...]:
@@ -264,10 +254,10 @@ def _must_ask_for_usage(request: Request) -> bool:
     body = obj(request.body)
     if not body.get("stream") or obj(body.get("stream_options")).get("include_usage"):
         return False
-    return not request.host.endswith("mistral.ai")  # it always reports, and rejects the option
+    return not request.host.endswith("mistral.ai")  # Mistral reports it, and rejects the option
 
 
-def _searches(body: Json) -> bool:
+def _searches_web(body: Json) -> bool:
     """Whether the host searches the web, once, before the model answers."""
     model = label(body.get("model"))
     if body.get("web_search_options") is not None or "-search-" in model or ":online" in model:

@@ -25,10 +25,10 @@ SETTINGS = frozenset(
     | {"prompt_cache_key", "prompt_cache_options", "prompt_cache_retention"}
 )
 
-_OWN_MODEL = re.compile(r"(ft:)?(gpt-(?!oss)|chatgpt-|o\d)")
-# These take at most 8 tiles or 1,536 patches of an image.
+_OPENAI_MODEL = re.compile(r"(ft:)?(gpt-(?!oss)|chatgpt-|o\d)")
+# These models take at most 8 tiles or 1,536 patches of an image.
 _SMALL_IMAGES = re.compile(r"gpt-4o(?!-mini)|gpt-4\.1|gpt-5(-|$)|o\d")
-# These are served with a system prompt of their own, of several hundred tokens.
+# These models are served with a system prompt of their own, of several hundred tokens.
 _LONG_PREAMBLE = re.compile(r"grok|stral|command|compound|computer-use", re.IGNORECASE)
 
 
@@ -37,15 +37,19 @@ def is_openai_itself(request: Request) -> bool:
 
 
 def is_openai_model(request: Request, model: str) -> bool:
-    return is_openai_itself(request) or bool(_OWN_MODEL.match(model))
+    return is_openai_itself(request) or bool(_OPENAI_MODEL.match(model))
+
+
+def model_of(request: Request) -> str:
+    """On Azure's older paths the deployment decides the model, whatever the body says."""
+    if "/deployments/" in request.path:
+        return request.path.rpartition("/deployments/")[2].partition("/")[0]
+    return label(request.body.get("model"))
 
 
 class OpenAIFormat(Format):
     def model(self, request: Request) -> str:
-        """On Azure's older paths it is the deployment that decides, whatever the body says."""
-        if "/deployments/" in request.path:
-            return request.path.rpartition("/deployments/")[2].partition("/")[0]
-        return label(request.body.get("model"))
+        return model_of(request)
 
 
 class OpenAIMeter(Meter):
@@ -55,6 +59,7 @@ class OpenAIMeter(Meter):
 
     def __init__(self, request: Request, model: str) -> None:
         super().__init__(request.body)
+        # On Azure the name is a deployment's, which says nothing certain of the model.
         self._model = model if request.provider == "openai" else ""
         if _LONG_PREAMBLE.search(model):
             self.preamble_tokens = 1024
@@ -78,7 +83,7 @@ class OpenAIMeter(Meter):
 
 
 def fill_input(request: Request, prompt: Prompt, demand: Demand) -> None:
-    request.prompt = prompt
+    """Put the prompt's bound in the demand, with the options that change its price."""
     if options := request.body.get("prompt_cache_options"):
         prompt.add_cache_ttl(label(obj(options).get("ttl")) or DEFAULT_CACHE_TTL)
     prompt.fill(demand)
@@ -87,7 +92,7 @@ def fill_input(request: Request, prompt: Prompt, demand: Demand) -> None:
 
 
 def read_usage(report: Json, input_name: str, output_name: str, cache_ttl: str) -> Usage:
-    """Read usage whose counts are named `input_name` and `output_name`, such as `prompt_tokens`."""
+    """Read a usage report. Each API has its own names for the two counts."""
     input_tokens = required_count(report, input_name)
     total = count(report.get("total_tokens"))
     # Some hosts leave reasoning out of the output count, but not out of the total.
@@ -95,21 +100,23 @@ def read_usage(report: Json, input_name: str, output_name: str, cache_ttl: str) 
         count(report.get(output_name)) if total else required_count(report, output_name),
         total - input_tokens,
     )
-    read = obj(report.get(f"{input_name}_details"))
-    written = obj(report.get(f"{output_name}_details"))
+    input_details = obj(report.get(f"{input_name}_details"))
+    output_details = obj(report.get(f"{output_name}_details"))
     writes = None
-    if cache_write := read.get("cache_write_tokens") or report.get("cache_creation_input_tokens"):
-        split = obj(read.get("cache_write_tokens_details"))
+    written = input_details.get("cache_write_tokens") or report.get("cache_creation_input_tokens")
+    if written:
+        split = obj(input_details.get("cache_write_tokens_details"))
         placed = {ttl: count(split.get(f"ttl_{ttl}_tokens")) for ttl in ("30m", "12h")}
-        writes = by_lifetime(count(cache_write), placed, cache_ttl)
+        writes = by_lifetime(count(written), placed, cache_ttl)
+    cached = input_details.get("cached_tokens") or report.get("prompt_cache_hit_tokens")
     usage = tokens_used(
         input_tokens,
         output_tokens,
-        reasoning=count(written.get("reasoning_tokens")),
-        cache_read=count(read.get("cached_tokens") or report.get("prompt_cache_hit_tokens")),
+        reasoning=count(output_details.get("reasoning_tokens")),
+        cache_read=count(cached),
         cache_writes=writes,
     )
-    for side, details in (("input", read), ("output", written)):
+    for side, details in (("input", input_details), ("output", output_details)):
         for kind in ("audio", "image"):
             if tokens := details.get(f"{kind}_tokens"):
                 add_units(usage, {f"{side}_{kind}_tokens": count(tokens)})

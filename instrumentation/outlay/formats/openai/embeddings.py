@@ -1,4 +1,4 @@
-"""Embeddings."""
+"""OpenAI's embeddings."""
 
 from outlay.billing import Demand
 from outlay.formats.base import Reply, Request, ToolCall

@@ -1,4 +1,7 @@
-"""Image generation and editing: DALL-E bills by the image, and later models by the token."""
+"""Images, speech and transcription.
+
+The older models bill by the image, the character or the second, and the newer ones by the token.
+"""
 
 import math
 from collections.abc import Mapping
@@ -19,9 +22,9 @@ from outlay.formats.fields import (
     required_count,
     tokens_used,
 )
-from outlay.formats.openai.common import OpenAIFormat
+from outlay.formats.openai.common import OpenAIFormat, model_of
 
-DEFAULT_MODEL = "dall-e-2"
+DEFAULT_IMAGE_MODEL = "dall-e-2"
 MAX_INPUT_IMAGES = 17  # with the mask
 INPUT_IMAGE_TOKENS = 8_000  # at high fidelity
 PARTIAL_IMAGE_TOKENS = 100
@@ -29,12 +32,13 @@ DEFAULT_GIF_FRAMES = 9
 # The most tokens in one image, by quality: at the fixed sizes of gpt-image-1, and at any size.
 FIXED_SIZE_TOKENS = {"low": 1_000, "medium": 2_400, "": 7_000}
 ANY_SIZE_TOKENS = {"low": 2_000, "medium": 8_000, "": 32_000}
-SPEECH_TOKENS_PER_BYTE = 5  # speech takes about 21 tokens a second, and 15 bytes of English
+
+SPEECH_TOKENS_PER_BYTE = 5  # a second of speech is about 21 tokens, and 15 bytes of English text
 SLOWEST_SPEED = 0.25
 MAX_UPLOAD_BYTES = 25 << 20
-BYTES_PER_SECOND = 750  # Opus at 6 kbit/s, the leanest encoding of speech
+BYTES_PER_SECOND = 750  # Opus at 6 kbit/s, the most compact encoding of speech
 MIN_BILLED_SECONDS = 10
-# A model that bills tokens hears a long recording in pieces, and writes a limited text for each.
+# A model that bills tokens transcribes a long recording in pieces, each with an output limit.
 PIECE_SECONDS = 300
 PIECE_OUTPUT_TOKENS = 2_000
 AUDIO_TOKENS_PER_SECOND = 20
@@ -50,7 +54,7 @@ class ImagesReply(Reply):
     def _read(self, body: Json, calls: list[ToolCall]) -> None:
         self._identify(None, body.get("model"))
         report = obj(body.get("usage"))
-        if not report and _bills_image_tokens(Images().model(self.request)):
+        if not report and _bills_image_tokens(model_of(self.request) or DEFAULT_IMAGE_MODEL):
             return
         usage = image_usage(report, len(body["data"]), {**self.request.body, **body})
         if svg := body.get("svg_usage"):
@@ -73,16 +77,16 @@ class Images(OpenAIFormat):
     reply_type = ImagesReply
 
     def model(self, request: Request) -> str:
-        return super().model(request) or DEFAULT_MODEL
+        return model_of(request) or DEFAULT_IMAGE_MODEL
 
     def _bound(self, request: Request, demand: Demand) -> None:
         body = request.body
-        given = 0
+        inputs = 0
         if not request.path.endswith("/generations"):
             named = len(listed(body.get("images"))) + bool(body.get("mask"))
-            given = request.files or named or MAX_INPUT_IMAGES
+            inputs = request.files or named or MAX_INPUT_IMAGES
         demand["candidates"] = images = repeats(body.get("n"))
-        bound_images(demand, body, images, text_bytes(body.get("prompt") or ""), given)
+        bound_images(demand, body, images, text_bytes(body.get("prompt") or ""), inputs)
 
 
 class SpeechReply(Reply):
@@ -90,7 +94,7 @@ class SpeechReply(Reply):
 
     def read_headers(self, headers: Mapping[str, str]) -> None:
         text = self.request.body.get("input")
-        if isinstance(text, str) and not _bills_audio_tokens(Speech().model(self.request)):
+        if isinstance(text, str) and not _bills_audio_tokens(model_of(self.request)):
             self._bill({**tokens_used(0, 0), "units": {"input_characters": len(text)}})
 
     def _read(self, body: Json, calls: list[ToolCall]) -> None:
@@ -128,8 +132,8 @@ class TranscriptionReply(Reply):
             usage = tokens_used(
                 required_count(report, "input_tokens"), required_count(report, "output_tokens")
             )
-            heard = obj(report.get("input_token_details")).get("audio_tokens")
-            audio = usage["input_tokens"] if heard is None else count(heard)
+            reported = obj(report.get("input_token_details")).get("audio_tokens")
+            audio = usage["input_tokens"] if reported is None else count(reported)
             add_units(usage, {"input_audio_tokens": audio})
             self._bill(usage)
         elif seconds := report.get("seconds") or body.get("duration"):
@@ -153,15 +157,15 @@ class Transcription(OpenAIFormat):
         demand["output_limit"] = 0
         if _bills_audio_tokens(demand["model"]):
             hint = text_bytes(request.body.get("prompt") or "")
-            heard = min(seconds, PIECE_SECONDS) * AUDIO_TOKENS_PER_SECOND
-            demand["input_tokens"] = 64 + hint + heard
+            audio = min(seconds, PIECE_SECONDS) * AUDIO_TOKENS_PER_SECOND
+            demand["input_tokens"] = 64 + hint + audio
             demand["output_limit"] = PIECE_OUTPUT_TOKENS
             demand["passes"] = repeats(math.ceil(seconds / PIECE_SECONDS))
             add_units(demand, {"input_audio_tokens": ANY_SHARE})
 
 
-def bound_images(demand: Demand, asked: Json, images: int, prompt_bytes: int, given: int) -> None:
-    """Bound the making of `images` images from a prompt and `given` others."""
+def bound_images(demand: Demand, asked: Json, images: int, prompt_bytes: int, inputs: int) -> None:
+    """Bound the making of `images` images from a prompt and `inputs` input images."""
     add_units(demand, {"images": images})
     add_options(demand, size=asked.get("size"), quality=asked.get("quality"))
     demand["output_limit"] = 0
@@ -175,11 +179,14 @@ def bound_images(demand: Demand, asked: Json, images: int, prompt_bytes: int, gi
         demand["unbounded"] = "SVG output, which a second model writes with no limit"
     partial = min(limit(asked.get("partial_images")) or 0, 1_000) * PARTIAL_IMAGE_TOKENS
     demand["output_limit"] = tokens + partial
-    demand["input_tokens"] = 64 + prompt_bytes + given * INPUT_IMAGE_TOKENS
-    add_units(demand, {"output_image_tokens": ANY_SHARE, "input_image_tokens": given and ANY_SHARE})
+    demand["input_tokens"] = 64 + prompt_bytes + inputs * INPUT_IMAGE_TOKENS
+    add_units(
+        demand, {"output_image_tokens": ANY_SHARE, "input_image_tokens": inputs and ANY_SHARE}
+    )
 
 
 def image_usage(report: Json, images: int, served: Json) -> Usage:
+    """`report` is empty if no tokens were billed. `served` has the images' size and quality."""
     usage = tokens_used(0, 0)
     if report:
         usage = tokens_used(

@@ -1,16 +1,16 @@
-"""Requests to OpenAI's Responses API, and to the endpoints that take the same input."""
+"""OpenAI's Responses API, and the endpoints that take the same input."""
 
 from typing import Any
 
 from outlay.billing import Demand, Usage
 from outlay.formats.base import (
-    SUPERSEDES,
     UNLISTED_TOOLS,
     Reply,
     Request,
     ToolCall,
     hosted_tool,
     set_output_limit,
+    with_note_in_instructions,
 )
 from outlay.formats.bounds.meter import UNKNOWN
 from outlay.formats.bounds.prompts import Prompt
@@ -25,6 +25,7 @@ from outlay.formats.fields import (
     listed,
     obj,
     objects,
+    pick,
     repeats,
 )
 from outlay.formats.openai.common import (
@@ -41,6 +42,7 @@ from outlay.formats.openai.media import MAX_INPUT_IMAGES, bound_images, image_us
 LOWEST_OUTPUT_LIMIT = 16
 DEFINED_TOOL_TOKENS = 2_500  # a tool whose definition OpenAI supplies
 ITEM_FRAME_TOKENS = 32
+IMAGE_TOOL_MODEL = "gpt-image-1"  # unless the tool names another
 MAX_IMAGE_PROMPT_BYTES = 32_000
 FUNCTION_TOOLS = ("function", "custom", "namespace")
 DEFINED_CLIENT_TOOLS = ("computer", "computer_use_preview", "local_shell", "apply_patch")
@@ -48,13 +50,12 @@ COUNTED_FIELDS = (
     *("model", "input", "instructions", "conversation", "previous_response_id", "reasoning"),
     *("tools", "tool_choice", "parallel_tool_calls", "text", "truncation"),
 )
-# The provider puts the results that it kept in the place of these.
+# The provider replaces these items with results that it has kept, whose size is unknown.
 _HOSTED_CALLS = (
     *("web_search_call", "file_search_call", "code_interpreter_call", "image_generation_call"),
     *("mcp_call", "mcp_list_tools", "video_read_call"),
 )
-DEFAULT_IMAGE_MODEL = "gpt-image-1"
-
+# The calls to tools that OpenAI defines and the client runs, with the name of each tool.
 _CLIENT_CALLS = {
     "computer_call": "computer",
     "local_shell_call": "local_shell",
@@ -87,11 +88,11 @@ class ResponsesMeter(OpenAIMeter):
     def block(self, block: Json) -> int:
         match block.get("type"):
             case None if len(block) == 1 and "id" in block:
-                return self._kept(block)
+                return self._by_id(block)
             case "item_reference":
-                return self._kept(block)
+                return self._by_id(block)
             case "reasoning":
-                return self._reasoning(block)
+                return self._reasoning_item(block)
             case "input_image" | "computer_screenshot":
                 weight = self.image(block.get("image_url"))
             case "input_file":
@@ -111,14 +112,15 @@ class ResponsesMeter(OpenAIMeter):
         self.mark_cache(block)
         return weight
 
-    def _kept(self, item: Json) -> int:
+    def _by_id(self, item: Json) -> int:
+        """An item that the provider keeps is no longer than the reply that it came in."""
         tokens = self._item_tokens.get(label(item.get("id")))
         return self.reasoning(UNKNOWN if tokens is None else tokens + ITEM_FRAME_TOKENS)
 
-    def _reasoning(self, item: Json) -> int:
+    def _reasoning_item(self, item: Json) -> int:
         tokens = self._item_tokens.get(label(item.get("id")))
         if not (item.get("encrypted_content") or item.get("content")):
-            return self._kept(item)
+            return self._by_id(item)
         weight = self.fields(item)
         if tokens is not None and not item.get("content"):
             self.traits.media_bytes += weight
@@ -129,7 +131,7 @@ class ResponsesMeter(OpenAIMeter):
 class ResponsesReply(Reply):
     markers = (b'"response":',)
     tool_markers = (b"response.output_item.added",)
-    may_be_free = True  # one that failed, or was cancelled in the queue
+    may_be_free = True  # a response that failed, or was cancelled in the queue, reports zeros
 
     def _read(self, body: Json, calls: list[ToolCall]) -> None:
         calls += _tool_calls(objects(body.get("output")))
@@ -156,24 +158,20 @@ class ResponsesReply(Reply):
         output = objects(response.get("output"))
         if tools := objects(response.get("tools") or self.request.body.get("tools")):
             _add_tool_use(usage, response, output, tools)
-        self._bill(usage)
-        if self.usage:
-            self._remember_output(usage, output, response.get("store") is not False)
-
-    def _remember_output(self, usage: Usage, output: list[Json], stored: bool) -> None:
+        self._bill(usage, is_stored=response.get("store") is not False)
         for item in output:
             if item.get("type") in _WRITTEN_BY_MODEL and (item_id := label(item.get("id"))):
                 self.request.memory.item_tokens.put(item_id, usage["output_tokens"])
-        if stored and self.id and (prompt := self.request.prompt):
-            prompt.remember_reply(self.id, usage["input_tokens"], usage["output_tokens"])
 
 
 class Responses(OpenAIFormat):
     operation = "chat"
     reply_type = ResponsesReply
+    limit_field = "max_output_tokens"
+    count_field = "input_tokens"
 
     def _bound(self, request: Request, demand: Demand) -> None:
-        body, prompt = request.body, _prompt(request, demand["model"])
+        body, prompt = request.body, _start_prompt(request, demand["model"])
         hosted = [tool for tool in objects(body.get("tools")) if not _runs_on_client(tool)]
         # In pro mode several workers read the prompt, and the API does not say how many.
         in_parallel = obj(body.get("reasoning")).get("mode") == "pro"
@@ -196,9 +194,6 @@ class Responses(OpenAIFormat):
         if obj(body.get("multi_agent")).get("enabled"):
             demand["unbounded"] = "multi_agent, whose subagents take no use limit"
 
-    def with_output_limit(self, body: Json, tokens: int, request: Request) -> Json:
-        return {**body, "max_output_tokens": tokens}
-
     def offered_tools(self, request: Request) -> list[str]:
         body = request.body
         tools = objects(body.get("tools"))
@@ -214,8 +209,7 @@ class Responses(OpenAIFormat):
 
     def _with_note(self, body: Json, note: str, request: Request) -> Json:
         if body.get("previous_response_id") or body.get("conversation"):
-            parts = filter(None, (body.get("instructions"), SUPERSEDES + note))
-            return {**body, "instructions": "\n\n".join(parts)}
+            return with_note_in_instructions(body, "instructions", note)
         if _asks_to_compact(body):
             return body
         role = "developer" if is_openai_model(request, self.model(request)) else "user"
@@ -224,20 +218,16 @@ class Responses(OpenAIFormat):
     def _count_request(self, request: Request) -> tuple[str, Json] | None:
         if request.body.get("prompt"):
             return None
-        counted = {name: request.body[name] for name in COUNTED_FIELDS if name in request.body}
-        return f"{request.path}/input_tokens", counted
-
-    def _counted(self, body: Json, request: Request) -> int | None:
-        return limit(body.get("input_tokens"))
+        return f"{request.path}/input_tokens", pick(request.body, COUNTED_FIELDS)
 
 
 class Compaction(Responses):
-    """It takes no output limit, and offers the model no tools."""
+    """Summarises a conversation. It takes no output limit, and offers the model no tools."""
 
     operation = "compact"
 
     def _bound(self, request: Request, demand: Demand) -> None:
-        prompt = _prompt(request, demand["model"])
+        prompt = _start_prompt(request, demand["model"])
         prompt.is_exact = False
         fill_input(request, prompt, demand)
         demand["input_tokens"] += DEFINED_TOOL_TOKENS  # the instructions for the task
@@ -247,6 +237,8 @@ class Compaction(Responses):
 
 
 class Decisions(Compaction):
+    """It is bounded like a compaction, with a pass over the input for each question."""
+
     operation = "decide"
 
     def _bound(self, request: Request, demand: Demand) -> None:
@@ -254,13 +246,11 @@ class Decisions(Compaction):
         demand["passes"] = repeats(len(listed(request.body.get("questions"))))
 
 
-def _prompt(request: Request, model: str) -> Prompt:
+def _start_prompt(request: Request, model: str) -> Prompt:
     body = request.body
     model_key = ("responses", request.host, model, str(body.get("image")))
     continues = label(body.get("previous_response_id"))
-    return Prompt(
-        request.memory, ResponsesMeter(request, model), model_key, _items(body), continues
-    )
+    return request.start_prompt(ResponsesMeter(request, model), model_key, _items(body), continues)
 
 
 def _items(body: Json) -> list[Any]:
@@ -294,7 +284,7 @@ def _bound_hosted_tools(tools: list[Json], calls: int | None, demand: Demand) ->
             drawing: Demand = {
                 "provider": demand["provider"],
                 "host": demand["host"],
-                "model": label(tool.get("model")) or DEFAULT_IMAGE_MODEL,
+                "model": label(tool.get("model")) or IMAGE_TOOL_MODEL,
                 "input_tokens": 0,
                 "passes": repeats(calls),
             }
@@ -328,25 +318,25 @@ def _tool_calls(items: list[Json]) -> list[ToolCall]:
 
 
 def _add_tool_use(usage: Usage, response: Json, output: list[Json], tools: list[Json]) -> None:
-    """Hosted tools are billed outside `usage`."""
+    """Add the use of hosted tools, which is billed but is not in the response's usage report."""
 
-    def made(kind: str) -> list[Json]:
+    def calls_to(kind: str) -> list[Json]:
         return [item for item in output if item.get("type") == f"{kind}_call"]
 
     report = obj(response.get("tool_usage"))
     if "web_search" in report:
         searches = count(obj(report["web_search"]).get("num_requests"))
     else:  # opening a page and looking in it are free
-        actions = [obj(call.get("action")).get("type", "search") for call in made("web_search")]
+        actions = [obj(call.get("action")).get("type", "search") for call in calls_to("web_search")]
         searches = actions.count("search")
-    add_units(usage, {"web_searches": searches, "storage_searches": len(made("file_search"))})
+    add_units(usage, {"web_searches": searches, "storage_searches": len(calls_to("file_search"))})
     for tool in tools:
         kind = label(tool.get("type"))
-        if kind in ("code_interpreter", "shell") and made(kind):
+        if kind in ("code_interpreter", "shell") and calls_to(kind):
             add_units(usage, {"code_executions": _new_container_gigabytes(tool)})
         elif kind == "image_generation":
-            images, tokens = made(kind), obj(report.get("image_gen"))
+            images, tokens = calls_to(kind), obj(report.get("image_gen"))
             if images or tokens.get("total_tokens"):
                 drawn = image_usage(tokens, len(images), {**tool, **(images or [{}])[-1]})
-                drawn["model"] = label(tool.get("model")) or DEFAULT_IMAGE_MODEL
+                drawn["model"] = label(tool.get("model")) or IMAGE_TOOL_MODEL
                 usage["others"] = [drawn]
