@@ -1,6 +1,7 @@
 """What OpenAI's formats share: model names, content parts and the shape of usage."""
 
 import re
+from functools import lru_cache
 
 from outlay.billing import Demand, Usage
 from outlay.formats.base import Format, Request
@@ -28,8 +29,6 @@ SETTINGS = frozenset(
 _OPENAI_MODEL = re.compile(r"(ft:)?(gpt-(?!oss)|chatgpt-|o\d)")
 # These models take at most 8 tiles or 1,536 patches of an image.
 _SMALL_IMAGES = re.compile(r"gpt-4o(?!-mini)|gpt-4\.1|gpt-5(-|$)|o\d")
-# These models are served with a system prompt of their own, of several hundred tokens.
-_LONG_PREAMBLE = re.compile(r"grok|stral|command|compound|computer-use", re.IGNORECASE)
 
 
 def is_openai_itself(request: Request) -> bool:
@@ -61,7 +60,7 @@ class OpenAIMeter(Meter):
         super().__init__(request.body)
         # On Azure the name is a deployment's, which says nothing certain of the model.
         self._model = model if request.provider == "openai" else ""
-        if _LONG_PREAMBLE.search(model):
+        if _has_long_preamble(model):
             self.preamble_tokens = 1024
         if "claude" in model:
             self.tool_prompt_tokens = 1024
@@ -121,3 +120,9 @@ def read_usage(report: Json, input_name: str, output_name: str, cache_ttl: str) 
             if tokens := details.get(f"{kind}_tokens"):
                 add_units(usage, {f"{side}_{kind}_tokens": count(tokens)})
     return usage
+
+
+@lru_cache(maxsize=256)
+def _has_long_preamble(model: str) -> bool:
+    """Some models are served with a system prompt of their own, of several hundred tokens."""
+    return bool(re.search("grok|stral|command|compound|computer-use", model, re.IGNORECASE))
