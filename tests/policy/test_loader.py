@@ -1,8 +1,6 @@
 import json
-import re
 from fractions import Fraction
 from pathlib import Path
-from textwrap import dedent
 from zoneinfo import ZoneInfo
 
 import pytest
@@ -121,20 +119,6 @@ def test_the_way_a_file_is_saved_changes_nothing(tmp_path, saved):
 def test_a_standing_budget_may_stay_within_one_shard(pin):
     text = f"shard_by: tenant\nbudgets: [{{name: b, scope: standing, max_cost: 1, {pin}}}]"
     assert parse_policy(text).shard_by == "tenant"
-
-
-def documented_policies():
-    a_policy_key = re.compile(rf"^({'|'.join(PolicyFile.__struct_fields__)}):", re.MULTILINE)
-    for page in [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]:
-        blocks = re.findall(r"```yaml\n(.*?)```", page.read_text(encoding="utf-8"), re.DOTALL)
-        for number, block in enumerate(map(dedent, blocks), start=1):
-            if a_policy_key.search(block):
-                yield pytest.param(block, id=f"{page.name}-{number}")
-
-
-@pytest.mark.parametrize("sample", list(documented_policies()))
-def test_every_policy_in_the_docs_is_valid(sample):
-    assert len(parse_policy(sample).budgets) == len(yaml.safe_load(sample).get("budgets", ()))
 
 
 @pytest.mark.parametrize("entry", [PolicyFile, BudgetEntry, ModelEntry])
