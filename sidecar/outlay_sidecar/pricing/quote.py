@@ -29,6 +29,18 @@ class Quote:
     size is unknown. Its value is a sentence that tells the user what to add to the policy.
     """
 
+    __slots__ = (
+        "_demand",
+        "_input_per_pass",
+        "_key",
+        "_others",
+        "_period",
+        "_tariff",
+        "_tariffs",
+        "gaps",
+        "output_limit",
+    )
+
     def __init__(self, demand: Demand, tariffs: TariffCache, period: int, host: str = "") -> None:
         host = demand.host or host
         self._demand = demand
