@@ -7,11 +7,11 @@ from datetime import UTC, datetime
 
 import pytest
 
-from outlay_sidecar.calibration.draft import draft_policy
-from outlay_sidecar.calibration.runs import by_service
-from outlay_sidecar.calibration.study import study_of
 from outlay_sidecar.policy import parse_policy
 from outlay_sidecar.policy.schema import MAX_BUDGETS
+from outlay_sidecar.reports.calibration.draft import draft_policy
+from outlay_sidecar.reports.calibration.runs import by_service
+from outlay_sidecar.reports.calibration.study import study_of
 from outlay_sidecar.schema.history import PastRun
 from tests.calibration.agents import Tool
 

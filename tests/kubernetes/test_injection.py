@@ -6,8 +6,8 @@ from msgspec.structs import replace
 from outlay.errors import ConfigError
 from outlay_sidecar.kubernetes.config import Config
 from outlay_sidecar.kubernetes.injection import inject, json_patch
+from outlay_sidecar.kubernetes.pod import describe
 from outlay_sidecar.kubernetes.wishes import opted_in
-from outlay_sidecar.kubernetes.workload import describe
 from tests.kubernetes.otel_operator import AUTO_INSTRUMENTATION, instrument
 
 CONFIG = Config(

@@ -23,14 +23,14 @@ COMMANDS = {
     "approvals": "outlay_sidecar.cli.approvals:approvals",
     "approve": "outlay_sidecar.cli.approvals:approve",
     "deny": "outlay_sidecar.cli.approvals:deny",
-    "calibrate": "outlay_sidecar.calibration.command:calibrate",
+    "calibrate": "outlay_sidecar.cli.calibrate:calibrate",
     "payload": "outlay_sidecar.cli.payload:payload",
-    "webhook": "outlay_sidecar.kubernetes.command:webhook",
+    "webhook": "outlay_sidecar.cli.kubernetes:webhook",
 }
 # What the containers that the webhook adds to a pod run.
 HIDDEN_COMMANDS = {
-    "pod-setup": "outlay_sidecar.kubernetes.command:pod_setup",
-    "pod-sidecar": "outlay_sidecar.kubernetes.command:pod_sidecar",
+    "pod-setup": "outlay_sidecar.cli.kubernetes:pod_setup",
+    "pod-sidecar": "outlay_sidecar.cli.kubernetes:pod_sidecar",
 }
 
 

@@ -4,10 +4,10 @@ from typing import Annotated, Any
 
 import typer
 
-from outlay_sidecar.cli import amounts
 from outlay_sidecar.cli.client import call, connect, connect_to_raise_caps, segment
 from outlay_sidecar.cli.options import JsonFlag, WhoFlag, login_name
 from outlay_sidecar.cli.output import print_json, print_line, print_table
+from outlay_sidecar.reports import formatting
 
 RequestId = Annotated[str, typer.Argument(metavar="ID", help="As `outlay approvals` lists it.")]
 NoteFlag = Annotated[
@@ -57,10 +57,10 @@ def _decide(request_id: str, action: str, who: str | None, **details: Any) -> An
 
 def _calls(approval: dict[str, Any]) -> str:
     measure = "writes" if approval["effect"] == "write" else "destructive"
-    return amounts.amounts({measure: approval["amount"]})
+    return formatting.amounts({measure: approval["amount"]})
 
 
 def _row(approval: dict[str, Any]) -> list[str]:
     names = [approval[key] for key in ("id", "run_id", "service")]
-    expires = amounts.local_time(approval["expires_at"])
+    expires = formatting.local_time(approval["expires_at"])
     return [*names, _calls(approval), expires, approval["reason"]]

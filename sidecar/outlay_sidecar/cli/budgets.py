@@ -7,10 +7,10 @@ from typing import Annotated, Any
 import typer
 
 from outlay.errors import ConfigError
-from outlay_sidecar.cli import amounts
 from outlay_sidecar.cli.client import call, connect, connect_to_raise_caps
 from outlay_sidecar.cli.options import JsonFlag, PolicyFlag, WhoFlag, login_name, with_limit_flags
 from outlay_sidecar.cli.output import print_json, print_line, print_table, say
+from outlay_sidecar.reports import formatting
 from outlay_sidecar.schema.wording import limit_name
 
 _HEADINGS = ("budget", "by", "window", "limit", ">cap", ">spent", ">held", ">remaining", "resets")
@@ -73,8 +73,8 @@ def grant(
     request = {"id": uuid.uuid4().hex, "add": limits, "who": who or login_name(), "why": why}
     with connect_to_raise_caps(policy) as client:
         call(client, "/v1/grants", request | {"run_id": run_id, "budget": budget, "by": counter})
-    target = f"{run_id or budget} {amounts.attributes(counter)}".strip()
-    print_line(f"Added to {target}: {amounts.limits(limits)}")
+    target = f"{run_id or budget} {formatting.attributes(counter)}".strip()
+    print_line(f"Added to {target}: {formatting.limits(limits)}")
 
 
 def _parse_by(pairs: list[str]) -> dict[str, str]:
@@ -99,20 +99,20 @@ def _counter_rows(counter: dict[str, Any]) -> Iterator[list[str]]:
         is_bound = counter["upper_bound"] and measure.endswith(("_nanos", "_tokens"))
         yield [
             counter["budget"] + (" (shadow)" if counter["shadow"] else ""),
-            amounts.attributes(counter["by"]),
+            formatting.attributes(counter["by"]),
             counter["window"] or "lifetime",
             limit_name(name),
-            amounts.amount(name, cap),
-            ("<=" if is_bound else "") + amounts.amount(name, spent[measure]),
-            amounts.amount(name, counter["held"].get(measure, 0)),
-            amounts.amount(name, counter["remaining"][name]),
-            amounts.local_time(counter["resets_at"]) if counter["resets_at"] else "never",
+            formatting.amount(name, cap),
+            ("<=" if is_bound else "") + formatting.amount(name, spent[measure]),
+            formatting.amount(name, counter["held"].get(measure, 0)),
+            formatting.amount(name, counter["remaining"][name]),
+            formatting.local_time(counter["resets_at"]) if counter["resets_at"] else "never",
         ]
 
 
 def _grant_rows(counter: dict[str, Any]) -> Iterator[list[str]]:
     for row in counter["audit"]:
         if row["event"] == "grant":
-            whose = [counter["budget"], amounts.attributes(counter["by"])]
-            added = amounts.amounts(row["amounts"])
-            yield [amounts.local_time(row["at"]), *whose, added, row["who"], row["why"]]
+            whose = [counter["budget"], formatting.attributes(counter["by"])]
+            added = formatting.amounts(row["amounts"])
+            yield [formatting.local_time(row["at"]), *whose, added, row["who"], row["why"]]

@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from outlay.errors import BudgetUnenforceable, ConfigError
-from outlay_sidecar.cli import amounts
 from outlay_sidecar.cli.options import JsonFlag
 from outlay_sidecar.cli.output import print_json, print_line, print_table, say
+from outlay_sidecar.reports import formatting
 from outlay_sidecar.schema.wording import limit_name
 
 if TYPE_CHECKING:
@@ -83,8 +83,8 @@ def _budget_row(budget: "Budget") -> list[str]:
         budget.name,
         budget.scope,
         "shadow" if budget.shadow else "enforce",
-        amounts.attributes({name: "|".join(globs) for name, globs in budget.match.items()}),
+        formatting.attributes({name: "|".join(globs) for name, globs in budget.match.items()}),
         ", ".join(budget.by),
         f"{budget.window} ({budget.timezone})" if budget.window else "",
-        amounts.limits(budget.limits),
+        formatting.limits(budget.limits),
     ]

@@ -12,12 +12,12 @@ from outlay import settings
 from outlay.errors import ConfigError
 from outlay.protocol import MAX_ID_LENGTH, ScopeSpec
 from outlay_sidecar.cli.client import find_sidecar
+from outlay_sidecar.cli.launch.command import check_guard_loads, service_name
+from outlay_sidecar.cli.launch.environment import agent_environment
+from outlay_sidecar.cli.launch.process import run_to_end, signals_held
 from outlay_sidecar.cli.options import PolicyFlag, parse_usd, with_limit_flags
 from outlay_sidecar.cli.output import say
 from outlay_sidecar.cli.run_record import RunRecord
-from outlay_sidecar.launch.command import check_guard_loads, service_name
-from outlay_sidecar.launch.environment import agent_environment
-from outlay_sidecar.launch.process import run_to_end, signals_held
 
 # As in a shell.
 _CANNOT_EXECUTE = 126

@@ -5,10 +5,10 @@ from typing import Annotated, Any, Literal
 
 import typer
 
-from outlay_sidecar.cli import amounts
 from outlay_sidecar.cli.client import call, connect, segment
 from outlay_sidecar.cli.options import JsonFlag
 from outlay_sidecar.cli.output import print_json, print_line, print_table
+from outlay_sidecar.reports import formatting
 
 Record = dict[str, Any]
 Status = Literal["running", "ok", "failed", "budget_exhausted", "awaiting_approval"]
@@ -47,12 +47,12 @@ def show(
         return
     print_line(f"{run['kind'].capitalize()} {run['id']} of {run['service']}: {run['status']}")
     print_line(
-        f"Started {amounts.local_time(run['started_at'])}, "
-        f"active for {amounts.duration(run['wall_ms'])}"
+        f"Started {formatting.local_time(run['started_at'])}, "
+        f"active for {formatting.duration(run['wall_ms'])}"
     )
     if run["attributes"]:
-        print_line(f"Attributes: {amounts.attributes(run['attributes'])}")
-    for sentence in amounts.caveats(run):
+        print_line(f"Attributes: {formatting.attributes(run['attributes'])}")
+    for sentence in formatting.caveats(run):
         print_line(sentence)
     print_line()
     print_table(("scope", "status", *_SPEND_HEADINGS, "limits"), _tree_rows(run))
@@ -62,12 +62,12 @@ def show(
 
 
 def _run_row(run: Record) -> list[str]:
-    started, took = amounts.local_time(run["started_at"]), amounts.duration(run["wall_ms"])
+    started, took = formatting.local_time(run["started_at"]), formatting.duration(run["wall_ms"])
     return [run["id"], run["service"], run["status"], started, took, *_spend_cells(run)]
 
 
 def _spend_cells(scope: Record) -> list[str]:
-    return [amounts.cost(scope), *(f"{scope['spent'][measure]:,}" for measure in _COUNTED)]
+    return [formatting.cost(scope), *(f"{scope['spent'][measure]:,}" for measure in _COUNTED)]
 
 
 def _tree_rows(scope: Record, branch: str = "", indent: str = "") -> Iterator[list[str]]:
@@ -81,23 +81,28 @@ def _tree_rows(scope: Record, branch: str = "", indent: str = "") -> Iterator[li
 
 def _cap(cap: Record, kind: str) -> str:
     name = "" if cap["budget"] == kind else f"{cap['budget']}: "
-    return f"{name}{amounts.limits(cap['limits'])}{' (shadow)' if cap['shadow'] else ''}"
+    return f"{name}{formatting.limits(cap['limits'])}{' (shadow)' if cap['shadow'] else ''}"
 
 
 def _audit_row(row: Record) -> list[str]:
     details = [row[key] for key in ("model", "tool", "status") if row.get(key)]
-    if counted := amounts.amounts(row.get("amounts") or {}):
+    if counted := formatting.amounts(row.get("amounts") or {}):
         details.append(f"at most {counted}" if row.get("upper_bound") else counted)
     if row.get("cut_short"):
         details.append("cut short")
     if row.get("limit"):
         details.append(_obstacle(row))
     details += [f"{key}: {row[key]}" for key in ("key", "who", "why") if row.get(key)]
-    return [amounts.local_time(row["at"]), row["event"], row.get("scope", ""), "; ".join(details)]
+    return [
+        formatting.local_time(row["at"]),
+        row["event"],
+        row.get("scope", ""),
+        "; ".join(details),
+    ]
 
 
 def _obstacle(row: Record) -> str:
     name = row["limit"]
-    limit = amounts.limit(name, row["limit_value"]) if "limit_value" in row else name
-    reach = f", would reach {amounts.amount(name, row['observed'])}" if "observed" in row else ""
+    limit = formatting.limit(name, row["limit_value"]) if "limit_value" in row else name
+    reach = f", would reach {formatting.amount(name, row['observed'])}" if "observed" in row else ""
     return f"{limit} ({row['budget']}){reach}"

@@ -4,8 +4,8 @@ import shlex
 from typing import Any
 
 from outlay.money import format_usd
-from outlay_sidecar.cli import amounts
 from outlay_sidecar.cli.output import say
+from outlay_sidecar.reports import formatting
 
 _ENDINGS = {
     "ok": "finished",
@@ -21,7 +21,7 @@ def report_kept_limits(run_id: str, asked: dict[str, int], stored: dict[str, int
     kept = {name: cap for name, cap in stored.items() if cap < asked.get(name, cap)}
     if kept:
         say(
-            f"run {run_id} keeps its lower limit: {amounts.limits(kept)}, plus any grants",
+            f"run {run_id} keeps its lower limit: {formatting.limits(kept)}, plus any grants",
             f"To raise it, use: outlay grant {shlex.quote(run_id)}",
         )
 
@@ -38,9 +38,9 @@ def report_no_budget(policy_has_budgets: bool, service: str) -> None:
 
 def report_spend(run: dict[str, Any]) -> None:
     lines = [f"run {run['id']} {_ENDINGS[run['status']]}. It has spent {_cost_and_cap(run)}."]
-    if counts := amounts.amounts(run["spent"] | {"cost_nanos": 0, "turns": 0}):
+    if counts := formatting.amounts(run["spent"] | {"cost_nanos": 0, "turns": 0}):
         lines.append(counts)
-    lines += amounts.caveats(run)
+    lines += formatting.caveats(run)
     say(*lines, f"Details: outlay show {shlex.quote(run['id'])}")
     # The program of a nested `outlay run` greets only the inner run.
     if not run["connected"] and not run["children"]:

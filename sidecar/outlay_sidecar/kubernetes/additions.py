@@ -3,16 +3,16 @@
 import zlib
 from dataclasses import dataclass
 
-from outlay_sidecar.kubernetes import agents, layout
+from outlay_sidecar.kubernetes import agents, names
 from outlay_sidecar.kubernetes.config import Config
-from outlay_sidecar.kubernetes.layout import Json
+from outlay_sidecar.kubernetes.names import Json
 from outlay_sidecar.kubernetes.wishes import Wishes
 
-_PAYLOAD_MOUNT = {"name": layout.PAYLOAD_VOLUME, "mountPath": str(layout.PAYLOAD)}
-_STATE_MOUNT = {"name": layout.STATE_VOLUME, "mountPath": str(layout.STATE)}
+_PAYLOAD_MOUNT = {"name": names.PAYLOAD_VOLUME, "mountPath": str(names.PAYLOAD)}
+_STATE_MOUNT = {"name": names.STATE_VOLUME, "mountPath": str(names.STATE)}
 _IDENTITY_MOUNT = {
-    "name": layout.IDENTITY_VOLUME,
-    "mountPath": str(layout.IDENTITY),
+    "name": names.IDENTITY_VOLUME,
+    "mountPath": str(names.IDENTITY),
     "readOnly": True,
 }
 _LONGEST_NAME = 63
@@ -31,21 +31,21 @@ class Additions:
         return [self._setup(), *readers, *sidecars]
 
     def volumes(self) -> list[Json]:
-        token = {"audience": layout.audience(self.wishes.mode), "path": "token"}
+        token = {"audience": names.audience(self.wishes.mode), "path": "token"}
         volumes: list[Json] = [
-            {"name": layout.PAYLOAD_VOLUME, "emptyDir": {}},
+            {"name": names.PAYLOAD_VOLUME, "emptyDir": {}},
             {
-                "name": layout.IDENTITY_VOLUME,
+                "name": names.IDENTITY_VOLUME,
                 "projected": {"sources": [{"serviceAccountToken": token}]},
             },
         ]
         if self.wishes.mode == "sidecar":
-            volumes.append({"name": layout.STATE_VOLUME, "emptyDir": {"medium": "Memory"}})
+            volumes.append({"name": names.STATE_VOLUME, "emptyDir": {"medium": "Memory"}})
         return volumes
 
     def _setup(self) -> Json:
-        setup: Json = self._container(layout.SETUP_CONTAINER) | {
-            "command": ["outlay", "pod-setup", str(layout.PAYLOAD)],
+        setup: Json = self._container(names.SETUP_CONTAINER) | {
+            "command": ["outlay", "pod-setup", str(names.PAYLOAD)],
             "volumeMounts": [_PAYLOAD_MOUNT],
         }
         if self.wishes.mode == "central":
@@ -58,7 +58,7 @@ class Additions:
 
         It brings its own static shell, since the image may have none.
         """
-        shell = str(layout.PAYLOAD / layout.SHELL)
+        shell = str(names.PAYLOAD / names.SHELL)
         script = 'printf %s "$PYTHONPATH" >"$0"'
         pythonpath = agents.find_variable(agent, "PYTHONPATH")
         return self._container(_reader_name(agent)) | {
@@ -80,19 +80,19 @@ class Additions:
             *config.sidecar_env,
         ]
         # No readiness probe: a Redis outage must not take the whole pod out of its Services.
-        return self._container(layout.SIDECAR_CONTAINER) | {
+        return self._container(names.SIDECAR_CONTAINER) | {
             "restartPolicy": "Always",
             "command": [
                 "outlay",
                 "pod-sidecar",
-                f"--state={layout.STATE}",
+                f"--state={names.STATE}",
                 f"--port={self.wishes.port}",
                 f"--metrics-host={config.listen_address}",
                 f"--metrics-port={metrics_port}",
                 f"--refresh-seconds={config.policy_refresh_seconds}",
             ],
             "env": list({variable["name"]: variable for variable in env}.values()),
-            "ports": [{"name": layout.METRICS_PORT_NAME, "containerPort": metrics_port}],
+            "ports": [{"name": names.METRICS_PORT_NAME, "containerPort": metrics_port}],
             "startupProbe": _probe("/readyz", metrics_port, period_seconds=1, failures=180),
             "livenessProbe": _probe("/healthz", metrics_port, period_seconds=10, failures=3),
             "resources": config.sidecar_resources,
@@ -113,7 +113,7 @@ class Additions:
         return [
             {"name": "OUTLAY_WEBHOOK_URL", "value": self.config.webhook_url},
             {"name": "OUTLAY_WEBHOOK_CA", "value": self.webhook_ca},
-            {"name": "OUTLAY_IDENTITY_FILE", "value": str(layout.IDENTITY / "token")},
+            {"name": "OUTLAY_IDENTITY_FILE", "value": str(names.IDENTITY / "token")},
         ]
 
 

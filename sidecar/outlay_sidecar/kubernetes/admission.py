@@ -9,13 +9,13 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from outlay.errors import ConfigError
+from outlay_sidecar.kubernetes.api_server import Cluster
 from outlay_sidecar.kubernetes.certificate import Certificate
-from outlay_sidecar.kubernetes.cluster import Cluster
 from outlay_sidecar.kubernetes.config import Config
 from outlay_sidecar.kubernetes.injection import inject, json_patch
-from outlay_sidecar.kubernetes.layout import Json
+from outlay_sidecar.kubernetes.names import Json
+from outlay_sidecar.kubernetes.pod import job_of
 from outlay_sidecar.kubernetes.wishes import opted_in
-from outlay_sidecar.kubernetes.workload import job_of
 
 
 class _Pod(msgspec.Struct):

@@ -2,12 +2,12 @@
 
 from urllib.parse import quote
 
-from outlay_sidecar.kubernetes import layout
-from outlay_sidecar.kubernetes.layout import Json
+from outlay_sidecar.kubernetes import names
+from outlay_sidecar.kubernetes.names import Json
+from outlay_sidecar.kubernetes.pod import Workload
 from outlay_sidecar.kubernetes.wishes import mounts
-from outlay_sidecar.kubernetes.workload import Workload
 
-_ENTRY = str(layout.PAYLOAD / layout.ENTRY)
+_ENTRY = str(names.PAYLOAD / names.ENTRY)
 POD_NAME = {"name": "OUTLAY_POD_NAME", "valueFrom": {"fieldRef": {"fieldPath": "metadata.name"}}}
 
 
@@ -22,9 +22,9 @@ def guard(agent: Json, url: str, workload: Workload) -> None:
     _put(agent, {"name": "OUTLAY_POD_ATTRIBUTES", "value": spell_attributes(attributes)})
     if workload.run_id and not find_variable(agent, "OUTLAY_RUN_ID"):
         _put(agent, {"name": "OUTLAY_RUN_ID", "value": workload.run_id})
-    if layout.PAYLOAD_VOLUME not in mounts(agent):
+    if names.PAYLOAD_VOLUME not in mounts(agent):
         agent.setdefault("volumeMounts", []).append(
-            {"name": layout.PAYLOAD_VOLUME, "mountPath": str(layout.PAYLOAD), "readOnly": True}
+            {"name": names.PAYLOAD_VOLUME, "mountPath": str(names.PAYLOAD), "readOnly": True}
         )
 
 
@@ -34,7 +34,7 @@ def inherits_pythonpath(agent: Json) -> bool:
 
 
 def inherited_file(agent: Json) -> str:
-    return str(layout.PAYLOAD / layout.INHERITED / agent["name"])
+    return str(names.PAYLOAD / names.INHERITED / agent["name"])
 
 
 def spell_attributes(attributes: dict[str, str]) -> str:

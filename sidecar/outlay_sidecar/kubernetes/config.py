@@ -7,7 +7,7 @@ from pathlib import Path
 import msgspec
 
 from outlay.errors import ConfigError
-from outlay_sidecar.kubernetes.layout import Json, Mode
+from outlay_sidecar.kubernetes.names import Json, Mode
 
 
 class Config(msgspec.Struct, rename="camel", forbid_unknown_fields=True, kw_only=True):

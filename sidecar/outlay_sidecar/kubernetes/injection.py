@@ -3,13 +3,13 @@
 from copy import deepcopy
 
 from outlay.errors import ConfigError
-from outlay_sidecar.kubernetes import agents, layout
+from outlay_sidecar.kubernetes import agents, names
 from outlay_sidecar.kubernetes.additions import Additions
+from outlay_sidecar.kubernetes.checks import check_fitness
 from outlay_sidecar.kubernetes.config import Config
-from outlay_sidecar.kubernetes.fitness import check_fitness
-from outlay_sidecar.kubernetes.layout import Json
+from outlay_sidecar.kubernetes.names import Json
+from outlay_sidecar.kubernetes.pod import describe
 from outlay_sidecar.kubernetes.wishes import own_containers, read_wishes
-from outlay_sidecar.kubernetes.workload import describe
 
 
 def inject(
@@ -31,8 +31,8 @@ def inject(
         agents.guard(agent, url, workload)
 
     metadata = pod["metadata"]
-    metadata["annotations"][layout.GUARDED] = ",".join(agent["name"] for agent in wishes.agents)
-    metadata.setdefault("labels", {})[layout.MODE_LABEL] = wishes.mode
+    metadata["annotations"][names.GUARDED] = ",".join(agent["name"] for agent in wishes.agents)
+    metadata.setdefault("labels", {})[names.MODE_LABEL] = wishes.mode
     return pod
 
 

@@ -12,8 +12,8 @@ from pathlib import Path
 import msgspec
 
 from outlay.errors import ConfigError
-from outlay_sidecar.kubernetes import layout
-from outlay_sidecar.kubernetes.enrolment import Enroller, SidecarEnrolment
+from outlay_sidecar.kubernetes import names
+from outlay_sidecar.kubernetes.credentials import Enroller, SidecarEnrolment
 from outlay_sidecar.kubernetes.probes import exposing_probes
 from outlay_sidecar.policy import PolicySource
 from outlay_sidecar.server import Options, running
@@ -76,7 +76,7 @@ class PodSidecar:
 
     def _save(self, enrolment: SidecarEnrolment) -> SidecarEnrolment:
         for name, content in enrolment.store.tls_files.items():
-            _replace(self._state / layout.REDIS_TLS / name, content)
+            _replace(self._state / names.REDIS_TLS / name, content)
         _replace(self._policy, enrolment.policy.encode())
         _replace(self._saved, msgspec.json.encode(enrolment))
         return enrolment

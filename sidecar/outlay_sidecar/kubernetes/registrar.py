@@ -9,10 +9,10 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from outlay.errors import ConfigError
-from outlay_sidecar.kubernetes import layout
-from outlay_sidecar.kubernetes.cluster import Cluster
+from outlay_sidecar.kubernetes import names
+from outlay_sidecar.kubernetes.api_server import Cluster
 from outlay_sidecar.kubernetes.config import Config
-from outlay_sidecar.kubernetes.enrolment import CentralEnrolment, SidecarEnrolment, Store
+from outlay_sidecar.kubernetes.credentials import CentralEnrolment, SidecarEnrolment, Store
 from outlay_sidecar.policy import parse_policy
 
 logger = logging.getLogger("outlay")
@@ -64,8 +64,8 @@ class Registrar:
             )
         return _respond(self._handouts.sidecar)
 
-    async def _namespace(self, request: Request, mode: layout.Mode) -> str:
-        audience = layout.audience(mode)
+    async def _namespace(self, request: Request, mode: names.Mode) -> str:
+        audience = names.audience(mode)
         token = request.headers.get("authorization", "").removeprefix("Bearer").strip()
         if token and (namespace := await self._cluster.namespace_of(token, audience)):
             return namespace

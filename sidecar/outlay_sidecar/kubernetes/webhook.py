@@ -11,8 +11,8 @@ from starlette.responses import PlainTextResponse, Response
 from starlette.routing import Route
 
 from outlay_sidecar.kubernetes.admission import Admission
+from outlay_sidecar.kubernetes.api_server import Cluster
 from outlay_sidecar.kubernetes.certificate import Certificate
-from outlay_sidecar.kubernetes.cluster import Cluster
 from outlay_sidecar.kubernetes.config import Config
 from outlay_sidecar.kubernetes.registrar import Handouts, Registrar
 

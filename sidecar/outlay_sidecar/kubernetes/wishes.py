@@ -3,12 +3,12 @@
 from dataclasses import dataclass
 
 from outlay.errors import ConfigError
-from outlay_sidecar.kubernetes import layout
+from outlay_sidecar.kubernetes import names
 from outlay_sidecar.kubernetes.config import Config
-from outlay_sidecar.kubernetes.layout import Json, Mode
+from outlay_sidecar.kubernetes.names import Json, Mode
 
-_WRITTEN_BY_AUTHORS = (layout.INJECT, layout.CONTAINERS, layout.PORT, layout.METRICS_PORT)
-_DEFAULT_PORTS = {layout.PORT: "7878", layout.METRICS_PORT: "7879"}
+_WRITTEN_BY_AUTHORS = (names.INJECT, names.CONTAINERS, names.PORT, names.METRICS_PORT)
+_DEFAULT_PORTS = {names.PORT: "7878", names.METRICS_PORT: "7879"}
 
 
 @dataclass(frozen=True)
@@ -22,22 +22,22 @@ class Wishes:
 def opted_in(pod: Json) -> bool:
     """Any annotation of ours counts, so that a misspelt one is refused and not overlooked."""
     annotations = pod["metadata"].get("annotations", {})
-    return annotations.get(layout.INJECT) != "false" and any(
-        key.startswith(layout.PREFIX) for key in annotations
+    return annotations.get(names.INJECT) != "false" and any(
+        key.startswith(names.PREFIX) for key in annotations
     )
 
 
 def read_wishes(pod: Json, namespace: str, config: Config) -> Wishes:
     annotations = _DEFAULT_PORTS | pod["metadata"]["annotations"]
     for key in annotations:
-        if key.startswith(layout.PREFIX) and key not in (*_WRITTEN_BY_AUTHORS, layout.GUARDED):
+        if key.startswith(names.PREFIX) and key not in (*_WRITTEN_BY_AUTHORS, names.GUARDED):
             known = ", ".join(_WRITTEN_BY_AUTHORS)
             raise ConfigError(f"the annotation {key} is unknown; the known ones are {known}")
     return Wishes(
-        mode=_mode(annotations.get(layout.INJECT), namespace, config),
-        agents=_agents(pod, annotations.get(layout.CONTAINERS), config),
-        port=_port(annotations, layout.PORT),
-        metrics_port=_port(annotations, layout.METRICS_PORT),
+        mode=_mode(annotations.get(names.INJECT), namespace, config),
+        agents=_agents(pod, annotations.get(names.CONTAINERS), config),
+        port=_port(annotations, names.PORT),
+        metrics_port=_port(annotations, names.METRICS_PORT),
     )
 
 
@@ -56,7 +56,7 @@ def mounts(container: Json) -> set[str]:
 
 def _is_injected(container: Json) -> bool:
     return container["name"].startswith("outlay-") and any(
-        mount["name"] in (layout.PAYLOAD_VOLUME, layout.STATE_VOLUME) and not mount.get("readOnly")
+        mount["name"] in (names.PAYLOAD_VOLUME, names.STATE_VOLUME) and not mount.get("readOnly")
         for mount in container.get("volumeMounts", [])
     )
 
@@ -72,11 +72,11 @@ def _mode(asked: str | None, namespace: str, config: Config) -> Mode:
         case "sidecar":
             raise ConfigError(
                 f"the namespace {namespace} is not in the chart's injection.sidecarNamespaces; "
-                f"set {layout.INJECT}: central"
+                f"set {names.INJECT}: central"
             )
     found = "missing" if asked is None else repr(asked)
     raise ConfigError(
-        f'the annotation {layout.INJECT} is {found}; it must be "true", "sidecar", "central" '
+        f'the annotation {names.INJECT} is {found}; it must be "true", "sidecar", "central" '
         'or "false"'
     )
 
@@ -84,16 +84,16 @@ def _mode(asked: str | None, namespace: str, config: Config) -> Mode:
 def _agents(pod: Json, listed: str | None, config: Config) -> list[Json]:
     own = {container["name"]: container for container in own_containers(pod)}
     if listed is None:
-        names = [name for name in own if not config.skips(name)]
+        chosen = [name for name in own if not config.skips(name)]
     else:
-        names = list(dict.fromkeys(listed.replace(",", " ").split()))
-    if unknown := [name for name in names if name not in own]:
+        chosen = list(dict.fromkeys(listed.replace(",", " ").split()))
+    if unknown := [name for name in chosen if name not in own]:
         raise ConfigError(
-            f"{layout.CONTAINERS} names {', '.join(unknown)}, but the pod has {', '.join(own)}"
+            f"{names.CONTAINERS} names {', '.join(unknown)}, but the pod has {', '.join(own)}"
         )
-    if not names:
-        raise ConfigError(f"no container would be guarded; name one in {layout.CONTAINERS}")
-    return [own[name] for name in names]
+    if not chosen:
+        raise ConfigError(f"no container would be guarded; name one in {names.CONTAINERS}")
+    return [own[name] for name in chosen]
 
 
 def _port(annotations: dict[str, str], key: str) -> int:

@@ -1,9 +1,9 @@
 """Prints a study as tables."""
 
-from outlay_sidecar.calibration import wording
-from outlay_sidecar.calibration.advice import Group
-from outlay_sidecar.calibration.study import Study
 from outlay_sidecar.cli.output import print_line, print_table
+from outlay_sidecar.reports.calibration import wording
+from outlay_sidecar.reports.calibration.advice import Group
+from outlay_sidecar.reports.calibration.study import Study
 from outlay_sidecar.schema.wording import limit_name
 
 _HEADINGS = ("limit", ">p50", ">p95", ">p99", ">max", ">recommended", ">would stop")

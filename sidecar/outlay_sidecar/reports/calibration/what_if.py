@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from msgspec import Struct
 
-from outlay_sidecar.calibration.runs import (
+from outlay_sidecar.reports.calibration.runs import (
     COLUMN,
     COST,
     HELD_LIMITS,

@@ -7,14 +7,14 @@ from typing import NamedTuple
 
 from outlay.errors import ConfigError
 from outlay.money import format_usd
-from outlay_sidecar.calibration import wording
-from outlay_sidecar.calibration.advice import Group
-from outlay_sidecar.calibration.runs import COST
-from outlay_sidecar.calibration.study import Study
 from outlay_sidecar.cli.output import plain
 from outlay_sidecar.policy import parse_policy
 from outlay_sidecar.policy.document import MAX_POLICY_BYTES
 from outlay_sidecar.policy.schema import MAX_BUDGETS
+from outlay_sidecar.reports.calibration import wording
+from outlay_sidecar.reports.calibration.advice import Group
+from outlay_sidecar.reports.calibration.runs import COST
+from outlay_sidecar.reports.calibration.study import Study
 from outlay_sidecar.schema.wording import limit_name
 
 _HEADER = """\

@@ -4,12 +4,12 @@ from collections.abc import Mapping
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from outlay_sidecar.calibration import wording
-from outlay_sidecar.calibration.draft import draft_policy
-from outlay_sidecar.calibration.plots import plot_of
-from outlay_sidecar.calibration.runs import ServiceRuns
-from outlay_sidecar.calibration.study import Study
 from outlay_sidecar.cli.output import plain
+from outlay_sidecar.reports.calibration import wording
+from outlay_sidecar.reports.calibration.draft import draft_policy
+from outlay_sidecar.reports.calibration.plots import plot_of
+from outlay_sidecar.reports.calibration.runs import ServiceRuns
+from outlay_sidecar.reports.calibration.study import Study
 from outlay_sidecar.schema.wording import limit_name
 
 _MOST_PLOTTED = 100  # services; the plots of each are some 30 KB

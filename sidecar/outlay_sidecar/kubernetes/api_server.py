@@ -8,8 +8,8 @@ from urllib.parse import quote
 
 import httpx2
 
-from outlay_sidecar.kubernetes.layout import Json
-from outlay_sidecar.kubernetes.workload import controller_of
+from outlay_sidecar.kubernetes.names import Json
+from outlay_sidecar.kubernetes.pod import controller_of
 
 # Every sidecar asks for the policy every few seconds; the API server need not hear of each.
 _REMEMBER_SECONDS = 120

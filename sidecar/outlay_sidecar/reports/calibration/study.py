@@ -5,10 +5,10 @@ from datetime import UTC, datetime, timedelta
 
 from msgspec import Struct
 
-from outlay_sidecar.calibration import wording
-from outlay_sidecar.calibration.advice import Group, advise
-from outlay_sidecar.calibration.runs import COLUMN, ServiceRuns
-from outlay_sidecar.calibration.what_if import WhatIf
+from outlay_sidecar.reports.calibration import wording
+from outlay_sidecar.reports.calibration.advice import Group, advise
+from outlay_sidecar.reports.calibration.runs import COLUMN, ServiceRuns
+from outlay_sidecar.reports.calibration.what_if import WhatIf
 
 _DAY = timedelta(days=1)
 

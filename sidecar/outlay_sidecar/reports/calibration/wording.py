@@ -3,16 +3,16 @@
 from collections.abc import Iterator
 
 from outlay.money import format_usd
-from outlay_sidecar.calibration.advice import Group
-from outlay_sidecar.calibration.runs import (
+from outlay_sidecar.reports import formatting
+from outlay_sidecar.reports.calibration.advice import Group
+from outlay_sidecar.reports.calibration.runs import (
     COST,
     HELD_LIMITS,
     ServiceRuns,
     pools_tool_calls,
     stopped,
 )
-from outlay_sidecar.calibration.what_if import Saving, WhatIf
-from outlay_sidecar.cli import amounts
+from outlay_sidecar.reports.calibration.what_if import Saving, WhatIf
 from outlay_sidecar.schema.wording import limit_name
 
 SAVING_HEADINGS = (
@@ -45,7 +45,7 @@ def figure(limit: str, value: int | None) -> str:
         value = round(value, -min(max(len(str(value)) - 3, 0), 7))
     if limit == "max_wall_ms" and value < 1000:
         return f"{value}ms"
-    return amounts.amount(limit, value)
+    return formatting.amount(limit, value)
 
 
 def cap(limit: str, value: int | None) -> str:
@@ -111,7 +111,7 @@ def what_if_title(what_if: WhatIf) -> str:
     price = what_if.cost_per_write_nanos
     priced = f", at {format_usd(price)} a write" if price else ""
     pooled = " (destructive calls included)" if pools_tool_calls(what_if.limits) else ""
-    return f"What if each run had {amounts.limits(what_if.limits)}{pooled}{priced}?"
+    return f"What if each run had {formatting.limits(what_if.limits)}{pooled}{priced}?"
 
 
 def saving_rows(what_if: WhatIf) -> list[list[str]]:

@@ -8,9 +8,9 @@ from bisect import bisect_right
 from collections import Counter
 from typing import NamedTuple
 
-from outlay_sidecar.calibration import wording
-from outlay_sidecar.calibration.advice import LimitAdvice
-from outlay_sidecar.calibration.runs import ServiceRuns, needed, used
+from outlay_sidecar.reports.calibration import wording
+from outlay_sidecar.reports.calibration.advice import LimitAdvice
+from outlay_sidecar.reports.calibration.runs import ServiceRuns, needed, used
 
 _MOST_BARS, _MOST_TICKS, _CURVE_STEPS = 40, 5, 80
 _TIME_STEPS_MS = tuple(

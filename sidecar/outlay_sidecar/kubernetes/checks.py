@@ -3,8 +3,8 @@
 import re
 
 from outlay.errors import ConfigError
-from outlay_sidecar.kubernetes import layout
-from outlay_sidecar.kubernetes.layout import Json
+from outlay_sidecar.kubernetes import names
+from outlay_sidecar.kubernetes.names import Json
 from outlay_sidecar.kubernetes.wishes import Wishes, all_containers, mounts, own_containers
 
 # -I and -E ignore PYTHONPATH; -S skips sitecustomize. Only flags before the script count.
@@ -19,7 +19,7 @@ def check_fitness(pod: Json, wishes: Wishes) -> None:
     if pod["spec"].get("os", {}).get("name") == "windows":
         raise ConfigError("only Linux pods can be guarded")
     for container in own_containers(pod):
-        if private := mounts(container) & {layout.IDENTITY_VOLUME, layout.STATE_VOLUME}:
+        if private := mounts(container) & {names.IDENTITY_VOLUME, names.STATE_VOLUME}:
             raise ConfigError(
                 f"container {container['name']} mounts {min(private)}, which is Outlay's alone"
             )
@@ -38,12 +38,12 @@ def _check_agent(agent: Json) -> None:
             "budget; remove the variable"
         )
     for mount in agent.get("volumeMounts", []):
-        if mount["name"] != layout.PAYLOAD_VOLUME and (
-            f"{mount['mountPath']}/".startswith(f"{layout.PAYLOAD}/")
+        if mount["name"] != names.PAYLOAD_VOLUME and (
+            f"{mount['mountPath']}/".startswith(f"{names.PAYLOAD}/")
         ):
             raise ConfigError(
                 f"container {name} mounts {mount['name']} at {mount['mountPath']}, "
-                f"and Outlay needs {layout.PAYLOAD}; mount it elsewhere"
+                f"and Outlay needs {names.PAYLOAD}; mount it elsewhere"
             )
     command = " ".join([*agent.get("command", []), *agent.get("args", [])])
     if isolated := _ISOLATED_PYTHON.search(command):
@@ -67,17 +67,17 @@ def _check_isolation(pod: Json) -> None:
     }
     for field, danger in dangers.items():
         if pod["spec"].get(field):
-            raise ConfigError(f"{field} {danger}; set {layout.INJECT}: central")
+            raise ConfigError(f"{field} {danger}; set {names.INJECT}: central")
 
 
 def _check_ports(pod: Json, wishes: Wishes) -> None:
     taken = {
         port["containerPort"]: f"container {container['name']}"
         for container in all_containers(pod)
-        if container["name"] != layout.SIDECAR_CONTAINER
+        if container["name"] != names.SIDECAR_CONTAINER
         for port in container.get("ports", [])
     }
-    for key, port in ((layout.PORT, wishes.port), (layout.METRICS_PORT, wishes.metrics_port)):
+    for key, port in ((names.PORT, wishes.port), (names.METRICS_PORT, wishes.metrics_port)):
         if port in taken:
             raise ConfigError(f"port {port} is taken by {taken[port]}; choose another with {key}")
         taken[port] = key

@@ -5,7 +5,7 @@ from collections import Counter
 from msgspec import Struct
 
 from outlay.protocol import LARGEST_AMOUNT, LIMIT_NAMES
-from outlay_sidecar.calibration.runs import HELD_LIMITS, ServiceRuns, needed, stopped, used
+from outlay_sidecar.reports.calibration.runs import HELD_LIMITS, ServiceRuns, needed, stopped, used
 from outlay_sidecar.schema.history import NO_CAP_WOULD_DO
 
 _MINUTE_MS = 60_000

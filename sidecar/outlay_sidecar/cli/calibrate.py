@@ -11,14 +11,14 @@ import typer
 
 from outlay.errors import ConfigError, OutlayError
 from outlay.limits import checked_limits
-from outlay_sidecar.calibration.reading import read_runs
-from outlay_sidecar.calibration.runs import by_service
-from outlay_sidecar.calibration.study import Study, study_of
-from outlay_sidecar.calibration.terminal import print_study
-from outlay_sidecar.calibration.what_if import what_if
+from outlay_sidecar.cli.calibrate_reading import read_runs
+from outlay_sidecar.cli.calibrate_terminal import print_study
 from outlay_sidecar.cli.client import connect
 from outlay_sidecar.cli.options import JsonFlag, parse_usd
 from outlay_sidecar.cli.output import print_json, say
+from outlay_sidecar.reports.calibration.runs import by_service
+from outlay_sidecar.reports.calibration.study import Study, study_of
+from outlay_sidecar.reports.calibration.what_if import what_if
 
 _UNITS = {"m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
 _LONGEST_PERIOD = timedelta(days=3650)
@@ -68,7 +68,7 @@ def calibrate(
         study.what_if = what_if(services, caps, write_nanos, study.days)
 
     if html:
-        from outlay_sidecar.calibration.report import render_report
+        from outlay_sidecar.reports.calibration.html_report import render_report
 
         html.write_text(render_report(study, services), encoding="utf-8")
         say(f"wrote {html}")
@@ -81,7 +81,7 @@ def calibrate(
 
 
 def _print_policy(study: Study) -> None:
-    from outlay_sidecar.calibration.draft import draft_policy
+    from outlay_sidecar.reports.calibration.draft import draft_policy
 
     draft = draft_policy(study)
     for sentence in draft.left_out:

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from outlay_sidecar.kubernetes.layout import Json
+from outlay_sidecar.kubernetes.names import Json
 
 _KINDS_WITH_AN_ATTRIBUTE = {
     "Deployment",

@@ -15,7 +15,7 @@ import httpx2
 import msgspec
 
 from outlay.errors import ConfigError
-from outlay_sidecar.kubernetes.layout import Mode
+from outlay_sidecar.kubernetes.names import Mode
 
 logger = logging.getLogger("outlay")
 _PATIENCE_SECONDS = 60

@@ -28,8 +28,8 @@ def webhook(
     """Serve the Kubernetes admission webhook. The chart runs this."""
     import uvloop
 
+    from outlay_sidecar.kubernetes.api_server import Cluster
     from outlay_sidecar.kubernetes.certificate import Certificate
-    from outlay_sidecar.kubernetes.cluster import Cluster
     from outlay_sidecar.kubernetes.config import load_config
     from outlay_sidecar.kubernetes.registrar import Handouts
     from outlay_sidecar.kubernetes.webhook import serve
@@ -53,7 +53,7 @@ def pod_setup(
     if identity_file:
         import uvloop
 
-        from outlay_sidecar.kubernetes.enrolment import CentralEnrolment, Enroller
+        from outlay_sidecar.kubernetes.credentials import CentralEnrolment, Enroller
 
         enroller = Enroller(webhook_url, webhook_ca, identity_file)
         token = uvloop.run(enroller.insist(CentralEnrolment)).token
@@ -73,7 +73,7 @@ def pod_sidecar(
     """Serve the agents of one pod."""
     import uvloop
 
-    from outlay_sidecar.kubernetes.enrolment import Enroller
+    from outlay_sidecar.kubernetes.credentials import Enroller
     from outlay_sidecar.kubernetes.pod_sidecar import PodSidecar
 
     _start_logging()

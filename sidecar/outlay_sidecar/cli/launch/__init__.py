@@ -1,0 +1,1 @@
+"""Starts other people's programs with the guard in them."""
