@@ -1,6 +1,6 @@
-"""The sidecar behind `outlay.testing`. It tells no webhook, and answers requests for budget itself.
+"""The sidecar behind `outlay.testing`. It calls no webhook, and answers requests for budget itself.
 
-It reads its orders as one line of JSON, prints its port, and serves until its input is closed.
+It reads its settings as one line of JSON, prints its port, and serves until its input is closed.
 """
 
 import asyncio
@@ -38,14 +38,16 @@ async def _serve(options: Options, status: str) -> None:
 
 
 def main() -> None:
-    orders = json.loads(sys.stdin.readline())
+    settings = json.loads(sys.stdin.readline())
     try:
-        policy = parse_policy(orders["policy"], orders["origin"]) if orders["policy"] else Policy()
+        policy = (
+            parse_policy(settings["policy"], settings["origin"]) if settings["policy"] else Policy()
+        )
         if policy.approvals:
             policy = replace(policy, approvals=replace(policy.approvals, webhook=None))
         with embedded_store() as store_url:
-            options = Options(store_url, PolicySource.of(policy), None, orders["token"], False)
-            uvloop.run(_serve(options, "approved" if orders["approve"] else "denied"))
+            options = Options(store_url, PolicySource.of(policy), None, settings["token"], False)
+            uvloop.run(_serve(options, "approved" if settings["approve"] else "denied"))
     except ConfigError as error:
         print(json.dumps({"error": str(error)}), flush=True)
 

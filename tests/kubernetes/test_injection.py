@@ -4,10 +4,9 @@ import pytest
 from msgspec.structs import replace
 
 from outlay.errors import ConfigError
-from outlay_sidecar.kubernetes.config import Config
+from outlay_sidecar.kubernetes.config import Config, opted_in
 from outlay_sidecar.kubernetes.injection import inject, json_patch
-from outlay_sidecar.kubernetes.pod import describe
-from outlay_sidecar.kubernetes.wishes import opted_in
+from outlay_sidecar.kubernetes.pod import workload_of
 from tests.kubernetes.otel_operator import AUTO_INSTRUMENTATION, instrument
 
 CONFIG = Config(
@@ -188,7 +187,9 @@ def test_commands_that_keep_the_guard_are_admitted(command):
 )
 def test_the_workload_is_the_pods_outermost_owner(kind, name, labels, workload):
     owner = {"apiVersion": "batch/v1", "kind": kind, "name": name, "uid": "u1", "controller": True}
-    found = describe({"metadata": {"labels": labels, "ownerReferences": [owner]}}, "team-a", None)
+    found = workload_of(
+        {"metadata": {"labels": labels, "ownerReferences": [owner]}}, "team-a", None
+    )
     assert (found.attributes["k8s.workload.kind"], found.name) == workload
     assert found.run_id == (f"{name}-u1" if kind == "Job" else None)
 

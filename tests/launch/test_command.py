@@ -2,7 +2,7 @@ import shlex
 
 import pytest
 
-from outlay_sidecar.cli.launch.command import service_name
+from outlay_sidecar.cli.launch import service_name
 
 
 @pytest.mark.parametrize(

@@ -27,7 +27,7 @@ COMMANDS = {
     "payload": "outlay_sidecar.cli.payload:payload",
     "webhook": "outlay_sidecar.cli.kubernetes:webhook",
 }
-# What the containers that the webhook adds to a pod run.
+# Only the containers that the webhook adds to a pod run these, so the help leaves them out.
 HIDDEN_COMMANDS = {
     "pod-setup": "outlay_sidecar.cli.kubernetes:pod_setup",
     "pod-sidecar": "outlay_sidecar.cli.kubernetes:pod_sidecar",
@@ -35,9 +35,9 @@ HIDDEN_COMMANDS = {
 
 
 def main() -> None:
-    # OUTLAY_URL turns the guard on in every Python process, and this one is no agent.
+    # OUTLAY_URL turns the guard on in every Python process, but this one is not an agent.
     hooks.deactivate()
-    # Imports leave many objects and little garbage. Looking through them slows start and exit.
+    # Imports make many objects and little garbage, so collections only slow the start and exit.
     gc.set_threshold(50_000)
     atexit.register(gc.freeze)
     if isinstance(sys.stdout, io.TextIOWrapper):
@@ -47,7 +47,7 @@ def main() -> None:
 
 def execute(arguments: list[str]) -> None:
     """Carry out a command line, and exit."""
-    # Load only the command that was named. Help and misspellings need them all.
+    # Load only the command that was named. Help, and a misspelt name, need them all.
     known = COMMANDS | HIDDEN_COMMANDS
     names = arguments[:1] if arguments and arguments[0] in known else COMMANDS
     app = typer.Typer(add_completion=False, no_args_is_help=True, rich_markup_mode=None)

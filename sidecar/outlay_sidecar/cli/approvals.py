@@ -4,7 +4,7 @@ from typing import Annotated, Any
 
 import typer
 
-from outlay_sidecar.cli.client import call, connect, connect_to_raise_caps, segment
+from outlay_sidecar.cli.client import call, connect, connect_to_raise_caps, path_segment
 from outlay_sidecar.cli.options import JsonFlag, WhoFlag, login_name
 from outlay_sidecar.cli.output import print_json, print_line, print_table
 from outlay_sidecar.reports import formatting
@@ -52,7 +52,7 @@ def deny(request_id: RequestId, note: NoteFlag = "", who: WhoFlag = None) -> Non
 def _decide(request_id: str, action: str, who: str | None, **details: Any) -> Any:
     verdict = {"who": who or login_name(), **details}
     with connect_to_raise_caps() as client:
-        return call(client, f"/v1/approvals/{segment(request_id)}/{action}", verdict)
+        return call(client, f"/v1/approvals/{path_segment(request_id)}/{action}", verdict)
 
 
 def _calls(approval: dict[str, Any]) -> str:

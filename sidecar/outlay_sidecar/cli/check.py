@@ -1,4 +1,4 @@
-"""`outlay check`: is a policy valid, and can it be enforced?"""
+"""`outlay check`: tells whether a policy is valid and can be enforced."""
 
 from collections.abc import Iterator
 from fnmatch import fnmatchcase
@@ -35,7 +35,7 @@ def check(
         if as_json:
             print_json({"ok": False, "problems": [{"code": error.code, "message": str(error)}]})
         raise
-    # A misspelt `like` is valid YAML, but leaves its model without a price.
+    # Models with a `like` are always checked, since a misspelt one leaves them without a price.
     aliases = [name for name, spec in policy.models.items() if spec.like and name not in models]
     gaps = list(_gaps(policy, models + aliases))
     if as_json:
@@ -51,7 +51,7 @@ def check(
 
 
 def _gaps(policy: "Policy", models: list[str]) -> Iterator[dict[str, str]]:
-    """Shadow budgets refuse nothing, so they need no bound."""
+    """Find the limits that cannot be enforced for these models. Shadow budgets enforce none."""
     from outlay_sidecar.pricing import Catalog
 
     catalog = Catalog(policy.models)

@@ -13,21 +13,27 @@ from outlay.errors import ConfigError, OutlayError, SidecarUnavailable
 from outlay.settings import DEFAULT_TIMEOUT_S, Settings, variable
 from outlay_sidecar.cli.options import policy_path
 
-_READING_SECONDS = 30
+_TIMEOUT_S = 30
 _ERRORS = {"invalid": ConfigError, "unavailable": SidecarUnavailable}
 
 
 class Sidecar(NamedTuple):
+    """Where a command finds its sidecar, and the tokens to use there."""
+
     url: str
     token: str | None
     admin_token: str | None
-    warm: Callable[[], object] = lambda: None
+    load_prices: Callable[[], object] = lambda: None  # only an embedded sidecar needs it
     timeout_s: float = DEFAULT_TIMEOUT_S
 
 
 @contextmanager
 def find_sidecar(policy: Path | None, for_agents: bool = False) -> Iterator[Sidecar]:
-    """A sidecar that serves no agents exports no metrics, and so never waits for a collector."""
+    """Use the sidecar at OUTLAY_URL, or run an embedded one for the length of the block.
+
+    Only one that is `for_agents` exports the ledger's metrics, so that other commands never wait
+    for a collector.
+    """
     if url := variable("OUTLAY_URL"):
         if policy:
             raise ConfigError(
@@ -42,11 +48,11 @@ def find_sidecar(policy: Path | None, for_agents: bool = False) -> Iterator[Side
     from outlay_sidecar.policy import PolicySource, load_policy
 
     logging.basicConfig(format="outlay: %(message)s")
-    # Read once: an agent that edits files could otherwise raise its own caps.
+    # The policy is read only once, or an agent that edits files could raise its own caps.
     path = policy_path(policy)
     source = PolicySource.of(load_policy(path)) if path else PolicySource(None)
     with embedded_sidecar(source, variable("OUTLAY_REDIS_URL"), for_agents) as embedded:
-        yield Sidecar(embedded.url, None, embedded.admin_token, embedded.warm)
+        yield Sidecar(embedded.url, None, embedded.admin_token, embedded.load_prices)
 
 
 @contextmanager
@@ -54,13 +60,13 @@ def connect(policy: Path | None = None) -> Iterator[httpx2.Client]:
     """A client that holds the admin token, if there is one."""
     with (
         find_sidecar(policy) as sidecar,
-        open_client(sidecar.url, sidecar.admin_token or sidecar.token, _READING_SECONDS) as client,
+        open_client(sidecar.url, sidecar.admin_token or sidecar.token, _TIMEOUT_S) as client,
     ):
         yield client
 
 
 def connect_to_raise_caps(policy: Path | None = None) -> AbstractContextManager[httpx2.Client]:
-    """An embedded sidecar takes its starter for the owner, so an agent must not start one."""
+    """Whoever starts an embedded sidecar gets its admin token, so an agent may not start one."""
     if variable("OUTLAY_SCOPE") and not variable("OUTLAY_URL"):
         raise OutlayError("a budget cannot be raised from inside a run: ask its owner")
     return connect(policy)
@@ -82,19 +88,21 @@ def open_client(url: str, token: str | None, timeout_s: float) -> httpx2.Client:
     )
 
 
-class _Reply(dict[str, Any]):
+class _SidecarJson(dict[str, Any]):
+    """A reply in which a missing key means that some other server answered."""
+
     def __missing__(self, key: str) -> NoReturn:
         raise SidecarUnavailable(f"OUTLAY_URL does not lead to an Outlay sidecar (no {key!r})")
 
 
 def call(client: httpx2.Client, path: str, body: Any = None, **query: Any) -> Any:
-    """GET `path`, or POST `body` to it. Gives the reply's JSON, or raises what went wrong."""
+    """GET `path`, or POST `body` to it. Return the reply's JSON, or raise an OutlayError."""
     given = {name: value for name, value in query.items() if value is not None}
     try:
         response = client.request("GET" if body is None else "POST", path, json=body, params=given)
         reply = response.json()
         if response.is_success:
-            return _Reply(reply)
+            return _SidecarJson(reply)
         problem, message = reply["error"], reply["message"]
     except httpx2.LocalProtocolError:  # its own message would quote the token
         raise ConfigError("OUTLAY_ADMIN_TOKEN holds a control character") from None
@@ -110,8 +118,8 @@ def call(client: httpx2.Client, path: str, body: Any = None, **query: Any) -> An
     raise _ERRORS.get(problem, OutlayError)(message)
 
 
-def segment(text: str) -> str:
-    """`text` as one step of a URL's path, even if it is `..` or holds a slash."""
-    if not text:  # as from "$UNSET"
+def path_segment(text: str) -> str:
+    """Quote an id so that it is one segment of a URL's path, even if it is `..` or has a slash."""
+    if not text:  # most likely an unset shell variable
         raise ConfigError("the id is empty")
     return quote(text, safe="").replace(".", "%2E")

@@ -1,4 +1,7 @@
-"""The commands that run in a cluster. Each imports what it needs when it is called."""
+"""`outlay webhook`, `pod-setup` and `pod-sidecar`: the commands that run in a cluster.
+
+Each imports what it needs when it is called, so that `outlay --help` stays quick.
+"""
 
 import logging
 from pathlib import Path
@@ -28,16 +31,14 @@ def webhook(
     """Serve the Kubernetes admission webhook. The chart runs this."""
     import uvloop
 
-    from outlay_sidecar.kubernetes.api_server import Cluster
-    from outlay_sidecar.kubernetes.certificate import Certificate
+    from outlay_sidecar.kubernetes.api_server import ApiServer
     from outlay_sidecar.kubernetes.config import load_config
-    from outlay_sidecar.kubernetes.registrar import Handouts
-    from outlay_sidecar.kubernetes.webhook import serve
+    from outlay_sidecar.kubernetes.webhook import Certificate, CredentialSource, Webhook
 
     _start_logging()
-    cluster = Cluster(api_host, api_port, service_account)
-    handouts = Handouts(token, redis, redis_tls, policy)
-    uvloop.run(serve(load_config(config), cluster, Certificate(tls), handouts, port))
+    api_server = ApiServer(api_host, api_port, service_account)
+    credentials = CredentialSource(token, redis, redis_tls, policy)
+    uvloop.run(Webhook(load_config(config), api_server, Certificate(tls), credentials).serve(port))
 
 
 def pod_setup(
@@ -47,17 +48,17 @@ def pod_setup(
     identity_file: Annotated[Path | None, _IDENTITY_FILE] = None,
 ) -> None:
     """Copy the guard into a pod's volume, with the agent token if the pod has no sidecar."""
-    from outlay_sidecar.kubernetes.pod_setup import fill
+    from outlay_sidecar.kubernetes.pod_setup import fill_volume
 
     token = None
     if identity_file:
         import uvloop
 
-        from outlay_sidecar.kubernetes.credentials import CentralEnrolment, Enroller
+        from outlay_sidecar.kubernetes.credentials import CentralCredentials, WebhookClient
 
-        enroller = Enroller(webhook_url, webhook_ca, identity_file)
-        token = uvloop.run(enroller.insist(CentralEnrolment)).token
-    fill(volume, token)
+        client = WebhookClient(webhook_url, webhook_ca, identity_file)
+        token = uvloop.run(client.fetch_with_retries(CentralCredentials)).token
+    fill_volume(volume, token)
 
 
 def pod_sidecar(
@@ -73,12 +74,12 @@ def pod_sidecar(
     """Serve the agents of one pod."""
     import uvloop
 
-    from outlay_sidecar.kubernetes.credentials import Enroller
+    from outlay_sidecar.kubernetes.credentials import WebhookClient
     from outlay_sidecar.kubernetes.pod_sidecar import PodSidecar
 
     _start_logging()
-    sidecar = PodSidecar(Enroller(webhook_url, webhook_ca, identity_file), state, refresh_seconds)
-    uvloop.run(sidecar.serve(port, (metrics_host, metrics_port)))
+    client = WebhookClient(webhook_url, webhook_ca, identity_file)
+    uvloop.run(PodSidecar(client, state, refresh_seconds).serve(port, (metrics_host, metrics_port)))
 
 
 def _start_logging() -> None:

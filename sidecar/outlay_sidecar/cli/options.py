@@ -1,4 +1,4 @@
-"""Flags that several commands share."""
+"""Flags that several commands share, and their parsing."""
 
 import inspect
 from collections.abc import Callable
@@ -8,6 +8,7 @@ from typing import Annotated, Any
 import typer
 
 from outlay.errors import ConfigError
+from outlay.limits import Limits
 from outlay.money import usd_to_nanos
 from outlay.protocol import LARGEST_AMOUNT
 from outlay.settings import variable
@@ -22,6 +23,7 @@ WhoFlag = Annotated[
     typer.Option("--who", metavar="NAME", help="For the audit trail. [default: your login name]"),
 ]
 
+_LIMIT_FLAGS = tuple(Limits.__annotations__)
 _LIMIT_HELP = {
     "max_cost": "Cost, in US dollars.",
     "max_cost_nanos": "Cost, in billionths of a dollar.",
@@ -60,13 +62,14 @@ def with_limit_flags(command: Callable[..., None]) -> Callable[..., None]:
     """Give a command every `--max-…` flag. It receives them as `limits`, by limit name."""
 
     def with_limits(**arguments: Any) -> None:
-        given = {name: arguments.pop(name) or [] for name in _LIMIT_HELP}
+        given = {name: arguments.pop(name) or [] for name in _LIMIT_FLAGS}
         command(limits=_parse_limits(given), **arguments)
 
+    # Typer finds a command's flags in its signature, so write one that has a parameter for each.
     parameters: list[inspect.Parameter] = []
     for parameter in inspect.signature(command).parameters.values():
         if parameter.name == "limits":
-            parameters += map(_limit_parameter, _LIMIT_HELP)
+            parameters += map(_limit_parameter, _LIMIT_FLAGS)
         else:
             parameters.append(parameter.replace(kind=parameter.KEYWORD_ONLY))
     with_limits.__doc__ = command.__doc__
@@ -77,6 +80,7 @@ def with_limit_flags(command: Callable[..., None]) -> Callable[..., None]:
 
 def _limit_parameter(name: str) -> inspect.Parameter:
     option = typer.Option(metavar="USD" if name == "max_cost" else "N", help=_LIMIT_HELP[name])
+    # It is a list so that a repeated flag can be refused. Otherwise the last would silently win.
     annotation = Annotated[list[str] | None, option]
     return inspect.Parameter(
         name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation

@@ -6,25 +6,20 @@ import sys
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-
-def plain(text: str) -> str:
-    """`text`, with control characters and invisible marks spelled out."""
-    if text.isprintable():
-        return text
-    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+from outlay_sidecar.reports.formatting import printable
 
 
 def say(*lines: str) -> None:
-    """Tell the user something on stderr, which keeps stdout for results and for the agent."""
+    """Write a message to stderr, so that stdout has only results or the agent's own output."""
     try:
-        print("outlay:", "\n        ".join(map(plain, lines)), file=sys.stderr, flush=True)
+        print("outlay:", "\n        ".join(map(printable, lines)), file=sys.stderr, flush=True)
     except OSError:
-        # Nobody is listening, which must not change the exit code.
+        # Stderr is closed. Without this, Python would fail to flush it and change the exit code.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stderr.fileno())
 
 
 def print_line(text: str = "") -> None:
-    print(plain(text))
+    print(printable(text))
 
 
 def print_json(value: Any) -> None:
@@ -39,7 +34,7 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
     from rich.cells import cell_len
 
     lines = [[heading.lstrip(">").upper() for heading in headings]]
-    lines += [[plain(cell) for cell in row] for row in rows]
+    lines += [[printable(cell) for cell in row] for row in rows]
     widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
     for line in lines:
         cells = []

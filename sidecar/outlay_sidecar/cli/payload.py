@@ -13,7 +13,7 @@ def payload(folder: Annotated[Path, typer.Argument(metavar="DIR", file_okay=Fals
 
     Prints the folder to put first on PYTHONPATH, for a Python that has no Outlay installed.
     """
-    from outlay_sidecar.launch.payload import write_payload
+    from outlay_sidecar.payload import write_payload
 
     write_payload(folder)
     print_line(str(folder.absolute() / "boot"))

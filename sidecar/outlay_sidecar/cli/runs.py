@@ -1,16 +1,16 @@
-"""`outlay runs` and `outlay show`: the records of runs."""
+"""`outlay runs` and `outlay show`: list runs, and show one in full."""
 
 from collections.abc import Iterator
 from typing import Annotated, Any, Literal
 
 import typer
 
-from outlay_sidecar.cli.client import call, connect, segment
+from outlay_sidecar.cli.client import call, connect, path_segment
 from outlay_sidecar.cli.options import JsonFlag
 from outlay_sidecar.cli.output import print_json, print_line, print_table
 from outlay_sidecar.reports import formatting
 
-Record = dict[str, Any]
+_Json = dict[str, Any]
 Status = Literal["running", "ok", "failed", "budget_exhausted", "awaiting_approval"]
 
 _SPEND_HEADINGS = (">cost", ">requests", ">input", ">output", ">writes", ">destructive")
@@ -41,7 +41,7 @@ def show(
 ) -> None:
     """Show one run: its agents, what each spent, and its audit trail."""
     with connect() as client:
-        run = call(client, f"/v1/runs/{segment(run_id)}")
+        run = call(client, f"/v1/runs/{path_segment(run_id)}")
     if as_json:
         print_json(run)
         return
@@ -61,16 +61,16 @@ def show(
         print_table(("time", "event", "scope", "details"), map(_audit_row, run["audit"]))
 
 
-def _run_row(run: Record) -> list[str]:
+def _run_row(run: _Json) -> list[str]:
     started, took = formatting.local_time(run["started_at"]), formatting.duration(run["wall_ms"])
     return [run["id"], run["service"], run["status"], started, took, *_spend_cells(run)]
 
 
-def _spend_cells(scope: Record) -> list[str]:
+def _spend_cells(scope: _Json) -> list[str]:
     return [formatting.cost(scope), *(f"{scope['spent'][measure]:,}" for measure in _COUNTED)]
 
 
-def _tree_rows(scope: Record, branch: str = "", indent: str = "") -> Iterator[list[str]]:
+def _tree_rows(scope: _Json, branch: str = "", indent: str = "") -> Iterator[list[str]]:
     label = f"{branch}{scope['kind']} {scope['name'] or scope['id']}"
     caps = "; ".join(_cap(cap, scope["kind"]) for cap in scope["caps"])
     yield [label, scope["status"], *_spend_cells(scope), caps]
@@ -79,29 +79,25 @@ def _tree_rows(scope: Record, branch: str = "", indent: str = "") -> Iterator[li
         yield from _tree_rows(child, indent + fork, indent + below)
 
 
-def _cap(cap: Record, kind: str) -> str:
+def _cap(cap: _Json, kind: str) -> str:
     name = "" if cap["budget"] == kind else f"{cap['budget']}: "
     return f"{name}{formatting.limits(cap['limits'])}{' (shadow)' if cap['shadow'] else ''}"
 
 
-def _audit_row(row: Record) -> list[str]:
+def _audit_row(row: _Json) -> list[str]:
     details = [row[key] for key in ("model", "tool", "status") if row.get(key)]
     if counted := formatting.amounts(row.get("amounts") or {}):
         details.append(f"at most {counted}" if row.get("upper_bound") else counted)
     if row.get("cut_short"):
         details.append("cut short")
     if row.get("limit"):
-        details.append(_obstacle(row))
+        details.append(_limit_reached(row))
     details += [f"{key}: {row[key]}" for key in ("key", "who", "why") if row.get(key)]
-    return [
-        formatting.local_time(row["at"]),
-        row["event"],
-        row.get("scope", ""),
-        "; ".join(details),
-    ]
+    time = formatting.local_time(row["at"])
+    return [time, row["event"], row.get("scope", ""), "; ".join(details)]
 
 
-def _obstacle(row: Record) -> str:
+def _limit_reached(row: _Json) -> str:
     name = row["limit"]
     limit = formatting.limit(name, row["limit_value"]) if "limit_value" in row else name
     reach = f", would reach {formatting.amount(name, row['observed'])}" if "observed" in row else ""

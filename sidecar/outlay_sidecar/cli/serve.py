@@ -1,4 +1,4 @@
-"""`outlay serve`: the sidecar."""
+"""`outlay serve`: runs the sidecar until it is told to stop."""
 
 import errno
 import gc
@@ -61,7 +61,8 @@ def serve(
         raise ConfigError(
             "OUTLAY_ADMIN_TOKEN must differ from OUTLAY_TOKEN, or agents could raise their own caps"
         )
-    if redis == "":  # as from `--redis "$UNSET"`: another ledger would hand out fresh budgets
+    # An unset shell variable must not select the embedded store, where no budget has been spent.
+    if redis == "":
         raise ConfigError("--redis is empty: give a URL, or leave it out for the embedded store")
     source = PolicySource(policy_path(policy))
     with (
@@ -77,7 +78,7 @@ def serve(
 def _listen(host: str, port: int, loopback_only: bool) -> socket.socket:
     try:
         found = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)
-        family, _, _, _, address = min(found)  # IPv4, where a name has both
+        family, _, _, _, address = min(found)  # prefers IPv4, if the name has both kinds
         if loopback_only and not ipaddress.ip_address(address[0]).is_loopback:
             raise ConfigError(f"{host} can be reached from other machines: set OUTLAY_TOKEN")
         dual_stack = address[0] == "::"
@@ -96,7 +97,7 @@ async def _serve_until_signalled(options: "Options", listener: socket.socket) ->
     host, port = listener.getsockname()[:2]
     async with running(options, listener) as engine:
         engine.catalog.warm()
-        gc.freeze()  # what is loaded stays loaded, so no collection need look at it again
+        gc.freeze()  # these objects live until exit, so collections can skip them
         stop = asyncio.Event()
         for signum in (signal.SIGTERM, signal.SIGINT):
             asyncio.get_running_loop().add_signal_handler(signum, stop.set)

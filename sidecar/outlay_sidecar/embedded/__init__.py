@@ -1,1 +1,1 @@
-"""The store and sidecar that Outlay starts for itself when it is given neither."""
+"""The store and the sidecar that a command starts for itself when it is given none to use."""

@@ -1,7 +1,7 @@
 """Keeps the store's Valkey running while anyone uses it, and stops it soon after.
 
 It runs as a script of its own, in the store's folder, on the standard library alone. Three file
-locks say who is alive. The kernel drops a lock when its holder dies, so none is ever stale.
+locks tell which processes are alive. The kernel drops a dead holder's lock, so none goes stale.
 
 users.lock   shared by every process that uses the store
 keeper.lock  taken by whoever starts a keeper, and inherited by that keeper
@@ -26,8 +26,8 @@ USERS_LOCK = "users.lock"
 KEEPER_LOCK = "keeper.lock"
 SERVER_LOCK = "server.lock"
 
-# Commands that follow each other closely share one start.
-LINGER_SECONDS = 2.0
+# The server outlives its last user by this long, so that the next command need not start it.
+_LINGER_SECONDS = 2.0
 _TICK_SECONDS = 0.25
 _PR_SET_PDEATHSIG = 1
 
@@ -42,7 +42,7 @@ _SETTINGS = {
     # With `everysec`, a busy disk delays writes past their replies, and a kill then loses them.
     # With `no`, every write reaches the kernel first. The keeper does the syncing.
     "appendfsync": "no",
-    # The log is replayed at each start.
+    # The log is replayed at each start, so it is kept small.
     "auto-aof-rewrite-min-size": "8mb",
     "pidfile": "valkey.pid",
     "loglevel": "warning",
@@ -85,10 +85,10 @@ def keep(binary: str) -> int:
             _sync_to_disk()
             if not try_lock(users):
                 last_used = time.monotonic()
-            elif time.monotonic() - last_used < LINGER_SECONDS:
+            elif time.monotonic() - last_used < _LINGER_SECONDS:
                 fcntl.flock(users, fcntl.LOCK_UN)
             else:
-                _stop_server(server)  # with the lock held, so that newcomers wait
+                _stop_server(server)  # the lock is still held, so new users wait
                 return 0
 
 

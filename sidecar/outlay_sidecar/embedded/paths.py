@@ -1,4 +1,4 @@
-"""Where the embedded store keeps its files and sockets."""
+"""Private folders for the embedded store, the payload and sockets."""
 
 import os
 import re
@@ -9,11 +9,11 @@ from pathlib import Path
 
 from outlay.errors import ConfigError
 
-# A socket's path holds 103 bytes on macOS and 107 on Linux. Ours also go into URLs.
-_FIT_FOR_SOCKETS = re.compile(r"[\w./-]{1,70}", re.ASCII)
+# A socket's path may have 103 bytes on macOS and 107 on Linux. It also goes unquoted into a URL.
+_SHORT_AND_PLAIN = re.compile(r"[\w./-]{1,70}", re.ASCII)
 
 
-def home() -> Path:
+def _home() -> Path:
     if chosen := os.environ.get("OUTLAY_HOME"):
         return Path(chosen).expanduser().absolute()
     import platformdirs
@@ -23,7 +23,7 @@ def home() -> Path:
 
 def private_folder(name: str) -> Path:
     """A folder in OUTLAY_HOME that no other user can enter."""
-    folder = home() / name
+    folder = _home() / name
     try:
         folder.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         folder.mkdir(mode=0o700, exist_ok=True)
@@ -39,7 +39,7 @@ def private_folder(name: str) -> Path:
 @contextmanager
 def socket_folder() -> Iterator[Path]:
     """A private, temporary folder whose path is short and plain enough for a socket."""
-    parent = None if _FIT_FOR_SOCKETS.fullmatch(tempfile.gettempdir()) else "/tmp"
+    parent = None if _SHORT_AND_PLAIN.fullmatch(tempfile.gettempdir()) else "/tmp"
     with tempfile.TemporaryDirectory(prefix="outlay-", dir=parent) as folder:
         yield Path(folder)
 
@@ -47,7 +47,7 @@ def socket_folder() -> Iterator[Path]:
 @contextmanager
 def short_path(folder: Path) -> Iterator[Path]:
     """A path to `folder` through which a socket in it can be reached."""
-    if _FIT_FOR_SOCKETS.fullmatch(str(folder)):
+    if _SHORT_AND_PLAIN.fullmatch(str(folder)):
         yield folder
         return
     with socket_folder() as temporary:

@@ -12,27 +12,27 @@ from typing import TYPE_CHECKING, NamedTuple
 import uvloop
 
 from outlay_sidecar.embedded.paths import socket_folder
-from outlay_sidecar.embedded.store import embedded_store
-from outlay_sidecar.embedded.threads import start_thread
+from outlay_sidecar.embedded.store import embedded_store, start_thread
 from outlay_sidecar.policy import PolicySource
 
 if TYPE_CHECKING:
     from outlay_sidecar.server import Options
 
-Warm = Callable[[], object]
+LoadPrices = Callable[[], object]
 
 
-class Embedded(NamedTuple):
+class EmbeddedSidecar(NamedTuple):
     url: str
     admin_token: str
-    warm: Warm  # starts loading prices, and returns at once
+    load_prices: LoadPrices  # starts loading prices, and returns at once
 
 
 @contextmanager
 def embedded_sidecar(
     policy: PolicySource, redis_url: str, ledger_metrics: bool
-) -> Iterator[Embedded]:
+) -> Iterator[EmbeddedSidecar]:
     """Serve for the length of the block, on `redis_url` or else on the embedded store."""
+    # The server's modules are slow to import, so they load while the store starts.
     own_store = embedded_store(meanwhile=lambda: import_module("outlay_sidecar.server"))
     with (
         nullcontext(redis_url) if redis_url else own_store as store_url,
@@ -46,15 +46,15 @@ def embedded_sidecar(
         # Agents reach the same socket. The token is what keeps them from raising their caps.
         admin_token = secrets.token_urlsafe()
         options = Options(store_url, policy, None, admin_token, ledger_metrics)
-        with _serving(options, listener) as warm:
-            yield Embedded(f"unix://{path}", admin_token, warm)
+        with _serving(options, listener) as load_prices:
+            yield EmbeddedSidecar(f"unix://{path}", admin_token, load_prices)
 
 
 @contextmanager
-def _serving(options: "Options", listener: socket.socket) -> Iterator[Warm]:
+def _serving(options: "Options", listener: socket.socket) -> Iterator[LoadPrices]:
     from outlay_sidecar.server import running
 
-    started: Future[Warm] = Future()
+    started: Future[LoadPrices] = Future()
     stop: Future[None] = Future()
 
     async def serve() -> None:
@@ -69,9 +69,9 @@ def _serving(options: "Options", listener: socket.socket) -> Iterator[Warm]:
             started.set_exception(error)
 
     thread = start_thread("outlay-sidecar", lambda: uvloop.run(serve()))
-    warm = started.result()
+    load_prices = started.result()
     try:
-        yield warm
+        yield load_prices
     finally:
         stop.set_result(None)
         thread.join()

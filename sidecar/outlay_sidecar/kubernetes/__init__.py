@@ -1,1 +1,4 @@
-"""The admission webhook, and what the containers that it adds to a pod run."""
+"""The admission webhook, and the programs that it adds to a pod.
+
+`webhook` receives each new pod and `injection` rewrites it. The `pod_*` modules run inside it.
+"""

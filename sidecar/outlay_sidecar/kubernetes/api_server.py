@@ -1,4 +1,4 @@
-"""The two questions that the webhook puts to the API server."""
+"""The webhook's requests to the Kubernetes API server."""
 
 import ssl
 import time
@@ -8,14 +8,13 @@ from urllib.parse import quote
 
 import httpx2
 
-from outlay_sidecar.kubernetes.names import Json
-from outlay_sidecar.kubernetes.pod import controller_of
+from outlay_sidecar.kubernetes.pod import Json, controller_of
 
-# Every sidecar asks for the policy every few seconds; the API server need not hear of each.
-_REMEMBER_SECONDS = 120
+# Each sidecar shows its token every few seconds, so reviews are cached to spare the API server.
+_CACHE_SECONDS = 120
 
 
-class Cluster:
+class ApiServer:
     def __init__(self, host: str, port: int, service_account: Path) -> None:
         self._token_file = service_account / "token"
         self._client = httpx2.AsyncClient(
@@ -37,10 +36,10 @@ class Cluster:
         now = time.monotonic()
         while self._reviewed and next(iter(self._reviewed.values()))[0] < now:
             self._reviewed.popitem(last=False)
-        if remembered := self._reviewed.get((token, audience)):
-            return remembered[1]
+        if cached := self._reviewed.get((token, audience)):
+            return cached[1]
         if namespace := await self._review(token, audience):
-            self._reviewed[token, audience] = (now + _REMEMBER_SECONDS, namespace)
+            self._reviewed[token, audience] = (now + _CACHE_SECONDS, namespace)
         return namespace
 
     async def _review(self, token: str, audience: str) -> str | None:
@@ -60,5 +59,5 @@ class Cluster:
         return namespace
 
     def _authorization(self) -> dict[str, str]:
-        # Read each time, because the kubelet replaces it.
+        # The file is read each time, because the kubelet renews the token.
         return {"authorization": f"Bearer {self._token_file.read_text().strip()}"}

@@ -1,13 +1,14 @@
-"""Pods that cannot be guarded, or whose agents could read the sidecar's credentials."""
+"""Refuses a pod that cannot be guarded, or whose agents could read Outlay's credentials."""
 
 import re
 
 from outlay.errors import ConfigError
 from outlay_sidecar.kubernetes import names
-from outlay_sidecar.kubernetes.names import Json
-from outlay_sidecar.kubernetes.wishes import Wishes, all_containers, mounts, own_containers
+from outlay_sidecar.kubernetes.config import PodConfig
+from outlay_sidecar.kubernetes.pod import Json, all_containers, mounted_volumes, own_containers
 
-# -I and -E ignore PYTHONPATH; -S skips sitecustomize. Only flags before the script count.
+# Python ignores PYTHONPATH under -I and -E, and skips sitecustomize under -S.
+# Flags after the script's name are the script's own, and do not match.
 _ISOLATED_PYTHON = re.compile(
     r"\bpython[\d.]{0,5}(?: (?:-[bBdiOPqRsuvx]+|-[XW] ?\S{1,80})){0,20} -[bBdiOPqRsuvx]*[IES]"
 )
@@ -15,19 +16,19 @@ _ASSIGNED_PYTHONPATH = re.compile(r"(?<![\w{])PYTHONPATH=(\S*)")
 _KEPT_PYTHONPATH = re.compile(r"\$[({]?PYTHONPATH")
 
 
-def check_fitness(pod: Json, wishes: Wishes) -> None:
+def check_pod(pod: Json, pod_config: PodConfig) -> None:
     if pod["spec"].get("os", {}).get("name") == "windows":
         raise ConfigError("only Linux pods can be guarded")
     for container in own_containers(pod):
-        if private := mounts(container) & {names.IDENTITY_VOLUME, names.STATE_VOLUME}:
+        if private := mounted_volumes(container) & {names.IDENTITY_VOLUME, names.STATE_VOLUME}:
             raise ConfigError(
                 f"container {container['name']} mounts {min(private)}, which is Outlay's alone"
             )
-    for agent in wishes.agents:
+    for agent in pod_config.agents:
         _check_agent(agent)
-    if wishes.mode == "sidecar":
+    if pod_config.mode == "sidecar":
         _check_isolation(pod)
-        _check_ports(pod, wishes)
+        _check_ports(pod, pod_config)
 
 
 def _check_agent(agent: Json) -> None:
@@ -70,14 +71,14 @@ def _check_isolation(pod: Json) -> None:
             raise ConfigError(f"{field} {danger}; set {names.INJECT}: central")
 
 
-def _check_ports(pod: Json, wishes: Wishes) -> None:
+def _check_ports(pod: Json, pod_config: PodConfig) -> None:
     taken = {
         port["containerPort"]: f"container {container['name']}"
         for container in all_containers(pod)
         if container["name"] != names.SIDECAR_CONTAINER
         for port in container.get("ports", [])
     }
-    for key, port in ((names.PORT, wishes.port), (names.METRICS_PORT, wishes.metrics_port)):
+    for key, port in ((names.PORT, pod_config.port), (names.METRICS_PORT, pod_config.metrics_port)):
         if port in taken:
             raise ConfigError(f"port {port} is taken by {taken[port]}; choose another with {key}")
         taken[port] = key

@@ -1,7 +1,8 @@
-"""How a pod in any namespace gets its credentials and its policy.
+"""How a pod in any namespace gets its credentials and its policy from the webhook.
 
-It shows the webhook a service account token that is mounted in Outlay's containers alone. So no
-Secret is copied to its namespace, and none is spelt out in its spec.
+The pod shows a service account token that is mounted only in Outlay's containers. So no Secret is
+copied to its namespace, and no secret appears in its spec. Running pods may be older than the
+webhook, so the paths and the JSON keys here must stay as they are.
 """
 
 import asyncio
@@ -18,27 +19,27 @@ from outlay.errors import ConfigError
 from outlay_sidecar.kubernetes.names import Mode
 
 logger = logging.getLogger("outlay")
-_PATIENCE_SECONDS = 60
+_RETRY_FOR_SECONDS = 60
 
 
-class CentralEnrolment(msgspec.Struct):
+class CentralCredentials(msgspec.Struct):
     token: str
 
 
-class Store(msgspec.Struct):
+class RedisAccess(msgspec.Struct):
     url: str
     tls_files: dict[str, bytes]
 
 
-class SidecarEnrolment(msgspec.Struct):
-    store: Store
+class SidecarCredentials(msgspec.Struct):
+    store: RedisAccess
     policy: str
 
 
-Enrolment = TypeVar("Enrolment", CentralEnrolment, SidecarEnrolment)
+Credentials = TypeVar("Credentials", CentralCredentials, SidecarCredentials)
 
 
-class Enroller:
+class WebhookClient:
     def __init__(self, url: str, ca: str, identity_file: Path) -> None:
         self._identity_file = identity_file
         self._client = httpx2.AsyncClient(
@@ -48,8 +49,8 @@ class Enroller:
             limits=httpx2.Limits(keepalive_expiry=60),
         )
 
-    async def ask(self, kind: type[Enrolment]) -> Enrolment:
-        mode: Mode = "sidecar" if kind is SidecarEnrolment else "central"
+    async def fetch(self, kind: type[Credentials]) -> Credentials:
+        mode: Mode = "sidecar" if kind is SidecarCredentials else "central"
         headers = {"authorization": f"Bearer {self._identity_file.read_text().strip()}"}
         where = f"Outlay's webhook at {self._client.base_url}"
         try:
@@ -60,12 +61,12 @@ class Enroller:
             raise ConfigError(f"{where} answered {response.status_code}: {response.text}")
         return msgspec.json.decode(response.content, type=kind)
 
-    async def insist(self, kind: type[Enrolment]) -> Enrolment:
-        """Asks for a while: a new pod's network policy may take a moment to let it through."""
-        deadline = time.monotonic() + _PATIENCE_SECONDS
+    async def fetch_with_retries(self, kind: type[Credentials]) -> Credentials:
+        """A network policy may take a moment to let a new pod through."""
+        deadline = time.monotonic() + _RETRY_FOR_SECONDS
         while True:
             try:
-                return await self.ask(kind)
+                return await self.fetch(kind)
             except ConfigError as error:
                 if time.monotonic() > deadline:
                     raise

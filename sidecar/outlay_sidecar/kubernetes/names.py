@@ -1,18 +1,17 @@
-"""Names and paths in an injected pod. The chart's admission rules spell some of them too."""
+"""Names and paths in an injected pod. The chart's admission policies repeat some of them."""
 
 from pathlib import PurePosixPath
-from typing import Any, Literal
+from typing import Literal
 
-Json = dict[str, Any]
 Mode = Literal["sidecar", "central"]
 
 PREFIX = "outlay.dev/"
-# Annotations that a pod's author writes.
+# A pod's author writes these annotations.
 INJECT = PREFIX + "inject"
 CONTAINERS = PREFIX + "containers"
 PORT = PREFIX + "port"
 METRICS_PORT = PREFIX + "metrics-port"
-# What the webhook writes: an annotation naming the containers it guarded, and a label.
+# The webhook writes an annotation that lists the containers it guarded, and a label.
 GUARDED = PREFIX + "guarded"
 MODE_LABEL = PREFIX + "mode"
 
@@ -20,12 +19,13 @@ SETUP_CONTAINER = "outlay-setup"
 SIDECAR_CONTAINER = "outlay-sidecar"
 METRICS_PORT_NAME = "outlay-metrics"
 
-# The only volume that agents see.
+# Agents mount this volume and no other of Outlay's.
 PAYLOAD_VOLUME = "outlay-payload"
 PAYLOAD = PurePosixPath("/outlay")
-ENTRY = "pod"  # the folder, under PAYLOAD, that goes first on PYTHONPATH
+# These are inside PAYLOAD. pod_sitecustomize.py cannot import them, so it repeats some.
+ENTRY = "pod"  # the folder that goes first on PYTHONPATH
 GUARD = "guard"
-INHERITED = "inherited"  # a file per container, holding the PYTHONPATH it would have had
+INHERITED = "inherited"  # a file for each container, with the PYTHONPATH it would have had
 SHELL = "busybox"
 AGENT_TOKEN = "token"
 
@@ -33,9 +33,10 @@ IDENTITY_VOLUME = "outlay-identity"
 IDENTITY = PurePosixPath("/var/run/secrets/outlay")
 STATE_VOLUME = "outlay-state"
 STATE = PurePosixPath("/var/run/outlay")
-REDIS_TLS = "redis-tls"  # under STATE, where the chart's own pods mount these files too
+# This is inside STATE. The chart's own pods use the same path, so one Redis URL suits them all.
+REDIS_TLS = "redis-tls"
 
 
 def audience(mode: Mode) -> str:
-    """Whom a pod's identity token is made out to. One mode's token is no good for the other."""
+    """The audience of a pod's identity token. Each mode has its own, to keep the two apart."""
     return PREFIX + mode

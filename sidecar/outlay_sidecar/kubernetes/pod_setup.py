@@ -1,14 +1,14 @@
-"""Fills the volume that a pod's agents mount."""
+"""Fills the volume that a pod's agents mount. It runs in the pod's first init container."""
 
 import shutil
 from pathlib import Path
 
 from outlay.errors import ConfigError
 from outlay_sidecar.kubernetes import names
-from outlay_sidecar.launch.payload import write_payload
+from outlay_sidecar.payload import write_payload
 
 
-def fill(volume: Path, agent_token: str | None) -> None:
+def fill_volume(volume: Path, agent_token: str | None) -> None:
     shell = shutil.which(names.SHELL)
     if shell is None:
         raise ConfigError("this image has no static busybox; build it from Outlay's Dockerfile")

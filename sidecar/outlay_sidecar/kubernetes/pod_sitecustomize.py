@@ -1,8 +1,8 @@
 """The first code to run in a guarded container's Python, where it is named `sitecustomize`.
 
-It finishes the environment with what the webhook could not know or must not spell out, then
-gives way to the guard's own `sitecustomize`. Child processes inherit the result. It runs in
-whichever Python 3 the image has, so it keeps to old syntax and imports nothing new.
+It sets the variables that the webhook could not know, or must not write into the pod's spec, and
+then runs the guard's own `sitecustomize`. Child processes inherit those variables. The image may
+have any Python 3, so this file keeps to old syntax and to modules that are already loaded.
 """
 
 # ruff: noqa: PTH100, PTH110, PTH118, PTH120, PTH123
@@ -19,8 +19,8 @@ def read(path: str) -> str:
         return os.fsdecode(file.read())
 
 
-def stands_for(entry: str) -> "list[str] | None":
-    """The real entries behind one of the webhook's two on PYTHONPATH."""
+def expand(entry: str) -> "list[str] | None":
+    """What to put in place of a PYTHONPATH entry that the webhook added. None for any other."""
     if entry == HERE:
         return [BOOT]
     if os.path.dirname(entry) == os.path.join(VOLUME, "inherited"):
@@ -32,7 +32,7 @@ def stands_for(entry: str) -> "list[str] | None":
 def restore_path() -> None:
     entries = []
     for entry in os.environ["PYTHONPATH"].split(os.pathsep):
-        real = stands_for(entry)
+        real = expand(entry)
         entries += [entry] if real is None else real
         if real is not None and entry in sys.path:
             place = sys.path.index(entry)
@@ -41,7 +41,7 @@ def restore_path() -> None:
 
 
 def merge_attributes() -> None:
-    """The later wins: a container may name its service, but not claim another namespace."""
+    """Later values win, so a container can name its service but cannot claim another namespace."""
     names = ("OUTLAY_DEFAULT_ATTRIBUTES", "OTEL_RESOURCE_ATTRIBUTES", "OUTLAY_POD_ATTRIBUTES")
     os.environ["OTEL_RESOURCE_ATTRIBUTES"] = ",".join(filter(None, map(os.environ.get, names)))
 

@@ -1,4 +1,4 @@
-"""How amounts, limits and times read in a terminal."""
+"""Formats amounts, limits and times for people, in the terminal and in reports."""
 
 from collections.abc import Mapping
 from datetime import datetime
@@ -8,15 +8,22 @@ from outlay.money import format_usd
 from outlay_sidecar.schema.wording import NOUNS, counted, limit_name
 
 
+def printable(text: str) -> str:
+    """Replace control characters and invisible marks with their escapes."""
+    if text.isprintable():
+        return text
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+
+
 def amount(name: str, value: int) -> str:
-    """A number of the measure or limit `name`, without its noun."""
+    """Format a value of the measure or limit `name`, as in `$0.25`, `1.5s` or `3`."""
     if name.endswith("cost_nanos"):
         return format_usd(value)
     return duration(value) if name.endswith("wall_ms") else f"{value:,}"
 
 
 def amounts(by_measure: Mapping[str, int]) -> str:
-    """`$0.25, 3 model requests`: whatever is not zero, cost first."""
+    """List the amounts that are not zero, as in `$0.25, 3 model requests`."""
     parts = [format_usd(nanos)] if (nanos := by_measure.get("cost_nanos")) else []
     for measure in NOUNS:
         if count := by_measure.get(measure):
@@ -27,8 +34,9 @@ def amounts(by_measure: Mapping[str, int]) -> str:
 
 
 def limit(name: str, value: int) -> str:
-    """`max_cost $2.00`."""
-    return f"{limit_name(name)} {f'{value:,}' if name == 'max_wall_ms' else amount(name, value)}"
+    """Format a limit in the unit that people give it in, as in `max_cost $2.00`."""
+    number = f"{value:,}" if name == "max_wall_ms" else amount(name, value)
+    return f"{limit_name(name)} {number}"
 
 
 def limits(by_name: Mapping[str, int]) -> str:
@@ -59,7 +67,7 @@ def cost(scope: Mapping[str, Any]) -> str:
 
 
 def caveats(scope: Mapping[str, Any]) -> list[str]:
-    """Whatever keeps a scope's spend from being the whole, exact story."""
+    """A sentence for each reason why a scope's spend is not exact or not complete."""
     sentences = []
     if scope["upper_bound"]:
         sentences.append("Some calls reported no usage, and are counted at their worst case.")

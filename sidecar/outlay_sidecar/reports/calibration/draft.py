@@ -7,14 +7,13 @@ from typing import NamedTuple
 
 from outlay.errors import ConfigError
 from outlay.money import format_usd
-from outlay_sidecar.cli.output import plain
 from outlay_sidecar.policy import parse_policy
 from outlay_sidecar.policy.document import MAX_POLICY_BYTES
 from outlay_sidecar.policy.schema import MAX_BUDGETS
 from outlay_sidecar.reports.calibration import wording
-from outlay_sidecar.reports.calibration.advice import Group
 from outlay_sidecar.reports.calibration.runs import COST
-from outlay_sidecar.reports.calibration.study import Study
+from outlay_sidecar.reports.calibration.study import ServiceAdvice, Study
+from outlay_sidecar.reports.formatting import printable
 from outlay_sidecar.schema.wording import limit_name
 
 _HEADER = """\
@@ -36,7 +35,7 @@ def draft_policy(study: Study) -> Draft:
         budget = _budget(group, study.min_runs)
         if not group.caps:
             why = f"too few successful runs ({group.runs:,} of {study.min_runs:,})"
-        elif not _binds(budget, group.service):
+        elif not _matches_service(budget, group.service):
             why = "a policy cannot spell its name"
         elif budgets == MAX_BUDGETS or len(budget.encode()) > room:
             why = "the policy is as large as one may be"
@@ -47,9 +46,9 @@ def draft_policy(study: Study) -> Draft:
     return Draft(text if budgets else "", left_out)
 
 
-def _budget(group: Group, min_runs: int) -> str:
+def _budget(group: ServiceAdvice, min_runs: int) -> str:
     lines = [
-        *(f"# {plain(note)}" for note in (wording.verdict(group, min_runs), *group.notes)),
+        *(f"# {printable(note)}" for note in (wording.conclusion(group, min_runs), *group.notes)),
         f"- name: {_quoted(group.service + '-run')}",
         "  scope: run",
         f"  match: {{service.name: {_quoted(glob.escape(group.service))}}}",
@@ -61,12 +60,12 @@ def _budget(group: Group, min_runs: int) -> str:
 
 
 def _quoted(text: str) -> str:
-    """A JSON string is a YAML string."""
+    """Quote text for YAML, which reads any JSON string."""
     return json.dumps(text, ensure_ascii=False)
 
 
-def _binds(budget: str, service: str) -> bool:
-    """A policy refuses names with invisible characters, and normalises the others."""
+def _matches_service(budget: str, service: str) -> bool:
+    """Load the budget to find out, since a policy refuses some names and normalises others."""
     try:
         [loaded] = parse_policy("budgets:\n" + budget).budgets
     except ConfigError:

@@ -1,4 +1,4 @@
-"""Sorts finished runs by service and outcome, and says what a cap would do to one."""
+"""Sorts finished runs by service and outcome, and finds the runs that caps would have stopped."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
@@ -7,9 +7,11 @@ from dataclasses import dataclass, field
 from outlay.protocol import LIMIT_NAMES
 from outlay_sidecar.schema.history import PastRun
 
+# A past run's `used` and `needed` have one column for each limit.
 COLUMN = {limit: column for column, limit in enumerate(LIMIT_NAMES)}
 COST = "max_cost_nanos"
-# A call must be able to hold its worst case under these, and its bill may be unknown.
+# A call reserves its worst case against these limits, so a run can need more than it uses.
+# Its use of them is also unknown if a call reported no usage.
 HELD_LIMITS = ("max_input_tokens", "max_output_tokens", COST)
 
 Caps = Mapping[str, int]
@@ -19,12 +21,12 @@ Caps = Mapping[str, int]
 class ServiceRuns:
     ok: list[PastRun] = field(default_factory=list)
     failed: list[PastRun] = field(default_factory=list)
-    cut_off: list[PastRun] = field(default_factory=list)
-    enclosing: list[PastRun] = field(default_factory=list)
+    cut_off: list[PastRun] = field(default_factory=list)  # by a cap
+    enclosing: list[PastRun] = field(default_factory=list)  # processes with other runs inside
 
     @property
     def finished(self) -> list[PastRun]:
-        """Each piece of work once, whatever came of it."""
+        """Runs of every outcome. Enclosing runs are left out, or work would be counted twice."""
         return self.ok + self.failed + self.cut_off
 
     def measured(self, limit: str) -> list[PastRun]:
@@ -36,7 +38,7 @@ class ServiceRuns:
 
 
 def by_service(runs: Iterable[PastRun]) -> dict[str, ServiceRuns]:
-    """The busiest service first."""
+    """Group runs by service, with the service that has the most successful runs first."""
     services: dict[str, ServiceRuns] = defaultdict(ServiceRuns)
     for run in runs:
         service = services[run.service]
@@ -61,7 +63,12 @@ def needed(runs: Iterable[PastRun], limit: str) -> list[int]:
     return [run.needed[column] for run in runs]
 
 
-def pools_tool_calls(caps: Caps) -> bool:
+def count_runs(number: int, kind: str = "") -> str:
+    """Say how many runs, as in `3 failed runs`."""
+    return " ".join(filter(None, (f"{number:,}", kind, "run" if number == 1 else "runs")))
+
+
+def writes_include_destructive(caps: Caps) -> bool:
     """Where a budget sets no destructive cap, those calls count as writes."""
     return "max_writes" in caps and "max_destructive" not in caps
 
@@ -70,7 +77,7 @@ def stopped(runs: list[PastRun], caps: Caps) -> list[PastRun]:
     """The runs in which one budget with these caps would have refused or cut a call."""
     over: set[int] = set()
     for limit, cap in caps.items():
-        if limit == "max_writes" and pools_tool_calls(caps):
+        if limit == "max_writes" and writes_include_destructive(caps):
             needs = [run.needed_pooled for run in runs]
         else:
             needs = needed(runs, limit)

@@ -1,4 +1,4 @@
-"""What a budget of one's own choosing would have stopped, and saved."""
+"""Works out what the caps given with `--what-if` would have stopped and saved."""
 
 from collections.abc import Mapping
 
@@ -10,14 +10,16 @@ from outlay_sidecar.reports.calibration.runs import (
     HELD_LIMITS,
     Caps,
     ServiceRuns,
-    pools_tool_calls,
     stopped,
+    writes_include_destructive,
 )
 from outlay_sidecar.schema.history import PastRun
 
+TOOL_LIMITS = ("max_writes", "max_destructive")
+
 
 class Saving(Struct):
-    """Over finished runs of every outcome: it is the runaways that a cap saves most on."""
+    """Runs of every outcome count here, since a cap saves most on runs that went wrong."""
 
     runs: int
     runs_stopped: int
@@ -66,8 +68,8 @@ def what_if(
 
 
 def _tool_calls_refused(run: PastRun, caps: Caps) -> int:
-    calls = {limit: run.used[COLUMN[limit]] for limit in ("max_writes", "max_destructive")}
-    if pools_tool_calls(caps):
+    calls = {limit: run.used[COLUMN[limit]] for limit in TOOL_LIMITS}
+    if writes_include_destructive(caps):
         calls = {"max_writes": sum(calls.values())}
     return sum(max(made - caps[limit], 0) for limit, made in calls.items() if limit in caps)
 
@@ -79,9 +81,9 @@ def _share_not_reached(run: PastRun, caps: Caps) -> float:
     """
     share = 0.0
     for limit, cap in caps.items():
-        if limit in ("max_writes", "max_destructive") or (limit in HELD_LIMITS and run.upper_bound):
+        if limit in TOOL_LIMITS or (limit in HELD_LIMITS and run.upper_bound):
             continue
-        # A run may last well past its last request, which is the last that time could refuse.
+        # A time limit only refuses requests, so the time after a run's last one does not count.
         reached = (run.needed if limit == "max_wall_ms" else run.used)[COLUMN[limit]]
         if reached > cap:
             share = max(share, 1 - cap / reached)
