@@ -5,15 +5,27 @@ import shutil
 import subprocess
 import sys
 import tomllib
+from importlib.metadata import distributions
 
 import pytest
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
 
 from tests.launch.harness import REPOSITORY, RUNAWAY, foreign_python
 from tests.rig.programs import require
 
 SOURCES = ("pyproject.toml", "README.md", "LICENSE", "NOTICE", "instrumentation", "sidecar")
 PROJECT = tomllib.loads((REPOSITORY / "pyproject.toml").read_text())["project"]
+GUARD = tomllib.loads((REPOSITORY / "instrumentation/pyproject.toml").read_text())["project"]
 UV = [sys.executable, "-m", "uv", "--offline", "--no-cache"]
+
+# It uses requests, because the OpenAI SDK would bring in one of the sidecar's dependencies.
+PLAIN_RUNAWAY = """
+import os, requests
+body = {"model": "gpt-4o", "messages": [{"role": "user", "content": "Hi"}], "max_tokens": 10}
+for _ in range(20):
+    requests.post(os.environ["OPENAI_BASE_URL"] + "/chat/completions", json=body)
+"""
 
 
 @pytest.fixture
@@ -61,6 +73,42 @@ def test_once_installed_it_stops_an_agent_at_its_cap(shell, provider, sources, p
     assert "SidecarUnavailable" in shell.run(python, "agent.py", env=alone).stderr
     assert provider.calls == 2
     assert shell.run(outlay, "--help").returncode == 0
+
+
+def package_names(requirements):
+    return {canonicalize_name(Requirement(text).name) for text in requirements}
+
+
+def test_the_guard_is_declared_the_same_alone_as_in_the_whole_product():
+    for key in ("version", "requires-python", "license", "license-files", "entry-points"):
+        assert GUARD[key] == PROJECT[key], key
+    assert set(GUARD["dependencies"]) < set(PROJECT["dependencies"])
+
+
+def test_the_guard_alone_is_capped_by_a_sidecar_elsewhere(shell, provider, sources, sidecar):
+    python = foreign_python(shell.folder / "venv", "requests", *GUARD["dependencies"])
+    wheel = built_wheel(sources / "instrumentation")
+    subprocess.run([*UV, "pip", "install", "--python", python, "--no-deps", wheel], check=True)
+    shutil.rmtree(sources)
+
+    [site] = shell.folder.glob("venv/lib/*/site-packages")
+    installed = {canonicalize_name(each.name): each for each in distributions(path=[str(site)])}
+    sidecar_only = package_names(PROJECT["dependencies"]) - package_names(GUARD["dependencies"])
+    assert not installed.keys() & sidecar_only
+    assert not (site / "outlay_sidecar").exists()
+    assert not python.with_name("outlay").exists()
+    guard = installed["outlay-instrumentation"]
+    assert package_names(guard.requires) == package_names(GUARD["dependencies"])
+    assert {point.group for point in guard.entry_points} == PROJECT["entry-points"].keys()
+    assert guard.read_text("licenses/LICENSE") == (REPOSITORY / "LICENSE").read_text()
+    # The rest of the product's notice is about the sidecar's price data.
+    assert (REPOSITORY / "NOTICE").read_text().startswith(guard.read_text("licenses/NOTICE"))
+
+    elsewhere = sidecar("budgets: [{name: each-run, scope: run, max_model_requests: 2}]")
+    shell.write("agent.py", PLAIN_RUNAWAY)
+    result = shell.run(python, "agent.py", env=provider.env | {"OUTLAY_URL": elsewhere.url})
+    assert provider.calls == 2, result.stderr
+    assert "BudgetExhausted" in result.stderr
 
 
 def test_the_demo_stops_its_agent_and_agrees_with_the_provider(shell):
