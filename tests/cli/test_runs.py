@@ -1,3 +1,5 @@
+import gc
+
 import pytest
 
 from outlay_sidecar.cli.client import connect
@@ -105,6 +107,8 @@ def test_reading_takes_the_admin_token(outlay, ledger, monkeypatch):
     assert "OUTLAY_ADMIN_TOKEN" in result.err
 
 
+# httpcore2 does not close a Unix socket that it fails to connect.
+@pytest.mark.filterwarnings("ignore:unclosed <socket.socket:ResourceWarning")
 def test_a_wrong_address_is_explained(outlay, provider, monkeypatch):
     for url, exit_code, cause in [
         ("localhost:7878", 2, "OUTLAY_URL must look like"),
@@ -115,6 +119,7 @@ def test_a_wrong_address_is_explained(outlay, provider, monkeypatch):
         result = outlay("runs")
         assert result.exit_code == exit_code
         assert cause in result.err
+    gc.collect()  # while that filter still applies
 
 
 def test_without_a_sidecar_commands_use_the_embedded_store(outlay):

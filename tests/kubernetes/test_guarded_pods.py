@@ -121,7 +121,7 @@ def test_each_way_to_set_pythonpath_is_kept(cluster, namespace, node, tmp_path):
         "env-from": {"envFrom": [{"configMapRef": {"name": "paths"}}]},
         "image": {"image": "with-env:1"},
     }
-    report = "import sys, h11; print(sys.path[1:3], 'outlay.startup' in sys.modules)"
+    report = "import sys, h11; print(sys.path[1:3], 'outlay.hooks' in sys.modules)"
     script = f"{report}; import subprocess; subprocess.run([sys.executable, '-c', {report!r}])"
     manifest = agent_pod("central", command=["python", "-u", "-c", script])
     agent = manifest["spec"]["containers"][0]
