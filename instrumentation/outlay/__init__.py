@@ -26,8 +26,8 @@ if TYPE_CHECKING:
     from outlay.tools.approval import request_budget as request_budget
     from outlay.tools.count import abudget_block as abudget_block
     from outlay.tools.count import budget_block as budget_block
-    from outlay.tools.functions import dispatcher as dispatcher
-    from outlay.tools.functions import tool as tool
+    from outlay.tools.decorator import dispatcher as dispatcher
+    from outlay.tools.decorator import tool as tool
     from outlay.tools.notices import is_refusal as is_refusal
     from outlay.tools.operations import mark_duplicate as mark_duplicate
     from outlay.tools.operations import operation_key as operation_key
@@ -39,7 +39,7 @@ _PUBLIC = {
     "instrumentor": "OutlayInstrumentor",
     "tools.approval": "REQUEST_BUDGET_TOOL arequest_budget request_budget",
     "tools.count": "abudget_block budget_block",
-    "tools.functions": "dispatcher tool",
+    "tools.decorator": "dispatcher tool",
     "tools.operations": "mark_duplicate operation_key",
     "tools.notices": "is_refusal",
 }

@@ -5,8 +5,8 @@ from collections.abc import Mapping, MutableMapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 from urllib.parse import quote, unquote, urlsplit
 
-from outlay.calls.origin import Origin
 from outlay.formats.base import Json
+from outlay.hooks.http.sending import Origin
 from outlay.modes import Mode
 
 if TYPE_CHECKING:

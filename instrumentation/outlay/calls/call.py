@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from outlay import session, spans
 from outlay.billing import Demand
-from outlay.calls import attributes, deferred, holds
+from outlay.calls import attributes, background, holds
 from outlay.calls.stopped_spans import StoppedSpan
 from outlay.errors import OutlayError
 from outlay.formats.base import Format, Json, Reply, Request, ToolCall
@@ -94,7 +94,7 @@ class Call:
 
     def end(self, failure: Failure = None) -> None:
         """Charge the usage if the reply gave it, else the whole hold. Later usage corrects that."""
-        deferred.track(self, refused=isinstance(failure, OutlayError))
+        background.track(self, refused=isinstance(failure, OutlayError))
         if (usage := self.reply.usage) is not None:
             self.hold.settle(usage, self.was_cut, self._stop_span("settled", failure))
         else:

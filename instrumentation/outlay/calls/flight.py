@@ -6,8 +6,8 @@ from typing import Any
 
 from outlay.calls.attempt import Attempt
 from outlay.calls.call import Call
-from outlay.calls.origin import Origin
 from outlay.formats.base import Json
+from outlay.hooks.http.sending import Origin
 
 # The provider itself says that it did no work. Other 5xx come from gateways, which cannot know.
 UNBILLED_SERVER_ERRORS = frozenset({500, 501, 503, 529})

@@ -5,16 +5,16 @@ import logging
 from functools import partial
 from typing import Any
 
-from outlay.calls import baggage, deferred, tunnel
+from outlay.calls import background, baggage, tunnel
 from outlay.calls.attempt import Attempt, Form
 from outlay.calls.call import MEMORY, Call
 from outlay.calls.flight import Flight, end_failed
 from outlay.calls.framing import json_object
-from outlay.calls.origin import Sending
 from outlay.calls.tap import Tap
 from outlay.errors import OutlayError
 from outlay.formats import routes
 from outlay.formats.base import Format, Request
+from outlay.hooks.http.sending import Sending
 
 log = logging.getLogger("outlay")
 
@@ -24,7 +24,7 @@ async def guard(attempt: Attempt) -> Any:
     from_sdk = attempt.origin.from_sdk
     request, is_json = await _describe(attempt)
     wire_format = routes.find(request) if from_sdk else routes.find_raw(request)
-    earlier_call = None if wire_format else deferred.resume(request)
+    earlier_call = None if wire_format else background.resume(request)
     if not (from_sdk or wire_format or earlier_call):
         return await attempt.send()
     baggage.strip(attempt.headers)

@@ -3,8 +3,8 @@
 from collections.abc import AsyncIterable, AsyncIterator, Iterable, Iterator, Mapping
 
 from outlay.calls import tunnel
-from outlay.calls.bodies import body_of
 from outlay.calls.call import Call
+from outlay.calls.replies import body_of
 from outlay.modes import Mode, run_blocking
 
 

@@ -26,6 +26,7 @@ def activate() -> None:
     try:
         uncaught.install()
         watcher.watch("threading", "outlay.hooks.uncaught:install_for_threads")
+        watcher.watch("os", "outlay.scopes.process_run:install")
         for table in _HOOK_TABLES:
             for module, hook in load(table).items():
                 watcher.watch(module, hook)

@@ -6,11 +6,11 @@ from functools import lru_cache
 
 from outlay import session, settings
 from outlay.errors import ConfigError
-from outlay.hooks.context import lineage, traces
+from outlay.hooks.context import traces
 from outlay.limits import checked_attributes
 from outlay.modes import Mode
 from outlay.protocol import MAX_DEPTH, Message, Rules, ScopeSpec
-from outlay.scopes import baggage, placement
+from outlay.scopes import baggage, placement, process_run
 from outlay.scopes.arrivals import Arrival, Request
 
 AGENT_KINDS = ("agent", "subagent")
@@ -98,7 +98,7 @@ class Process:
         elif self.enclosing.run_id:
             self._owner_pid = None
         else:
-            self.run["id"], is_ours = lineage.process_run()
+            self.run["id"], is_ours = process_run.process_run()
             self._owner_pid = self._owner_pid if is_ours else None
 
     async def open_run(self, mode: Mode, scope: Scope) -> None:
@@ -235,7 +235,7 @@ def _in_run(scope: Scope, run_id: str | None) -> Scope:
 def reset() -> None:
     """End the session and forget the process's run. The next call reads the environment afresh."""
     session.reset()
-    lineage.forget()
+    process_run.forget()
     _processes.clear()
     _believing.cache_clear()
     _in_run.cache_clear()

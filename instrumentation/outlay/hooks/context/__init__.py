@@ -3,7 +3,6 @@
 HOOKS: dict[str, str] = {
     module: f"outlay.hooks.context.{hook}"
     for module, hook in {
-        "os": "lineage:install",
         "threading": "threads:install_for_threads",
         "concurrent.futures._base": "threads:install_for_callbacks",
         "concurrent.futures.thread": "threads:install_for_executors",

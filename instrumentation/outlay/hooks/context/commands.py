@@ -5,8 +5,8 @@ from __future__ import annotations
 import os
 import sys
 
-from outlay.hooks.context import lineage
 from outlay.hooks.context.wrapping import AsBuiltin, as_async, may_be_in_scope, wrap
+from outlay.scopes import process_run
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -22,7 +22,7 @@ _INHERITED = (
     "OUTLAY_TIMEOUT",
     "OUTLAY_FAIL_OPEN",
     "OUTLAY_BOOT",
-    lineage.VARIABLE,
+    process_run.VARIABLE,
     "OTEL_SERVICE_NAME",
     "OTEL_RESOURCE_ATTRIBUTES",
 )

@@ -4,9 +4,9 @@ from fnmatch import fnmatchcase
 from functools import lru_cache
 
 from outlay import scopes, session, settings
-from outlay.calls.origin import sending_to_provider
 from outlay.formats import routes
 from outlay.hooks.context import departures
+from outlay.hooks.http.sending import sending_to_provider
 from outlay.modes import Mode
 from outlay.scopes import baggage
 

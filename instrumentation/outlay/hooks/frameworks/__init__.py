@@ -5,7 +5,6 @@ HOOKS: dict[str, str] = {
     for module, hook in {
         "agents.run": "openai_agents:install",
         "agents": "openai_agents_tools:install",
-        "openai.lib.responses_tool_runner": "openai_runner_tools:install",
         "langchain_core.tools.base": "langchain_tools:install",
         "langchain_core.language_models.chat_models": "langchain_offers:install",
         "langgraph.pregel.main": "langgraph:install",

@@ -9,12 +9,12 @@ from types import ModuleType
 from typing import Any
 
 from outlay import scopes
-from outlay.hooks.frameworks import invocations
+from outlay.hooks.frameworks import agents
 from outlay.hooks.patching import check_fit, part, patch, patch_in
 from outlay.modes import ASYNC, BLOCKING, Mode
 from outlay.tools import known
+from outlay.tools.decorator import describe
 from outlay.tools.effects import Tool, annotated_effect
-from outlay.tools.functions import describe
 from outlay.tools.keys import KEY_PARAMETER, is_opted_in
 from outlay.tools.notices import ToolRefusal
 from outlay.tools.operations import Operation, Paused, current_rules, perform
@@ -102,7 +102,7 @@ async def _call(
             graphs = sys.modules.get("langgraph.errors")
             if graphs and isinstance(error, graphs.GraphInterrupt):
                 raise Paused(error) from None
-            if call_id and (explanation := invocations.explanation(error)):
+            if call_id and (explanation := agents.explanation(error)):
                 return _failure(explanation, tool, call_id)
             raise
 

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from outlay import scopes
-from outlay.hooks.frameworks import invocations, langgraph_tools
+from outlay.hooks.frameworks import agents, langgraph_tools
 from outlay.hooks.frameworks.langchain_tools import calling_tool
 from outlay.hooks.patching import part, patch
 from outlay.modes import Mode
@@ -49,7 +49,7 @@ class _GraphRun:
 
     async def begin(self, mode: Mode) -> "_GraphRun":
         with Placement(self._made_in or scopes.snapshot()):
-            self._visit = await invocations.begin(mode, self._name, self._thread_id)
+            self._visit = await agents.begin(mode, self._name, self._thread_id)
         return self
 
     def end(self, error: BaseException | None = None) -> None:
@@ -70,7 +70,7 @@ class _GraphRun:
 
         Raises the error if it is another, or if the state has no place for a message.
         """
-        refusal, explanation = refusal_in(error), invocations.explanation(error)
+        refusal, explanation = refusal_in(error), agents.explanation(error)
         if not (explanation and refusal and refusal.scope == "thread" and self._last_state):
             raise error
         is_labelled = isinstance(self._last_state, tuple)

@@ -10,8 +10,8 @@ from typing import Any
 from outlay.hooks.patching import part, patch_in
 from outlay.modes import ASYNC, BLOCKING, Mode
 from outlay.tools import approval
+from outlay.tools.decorator import DECLARATION
 from outlay.tools.effects import REQUEST_BUDGET, Tool
-from outlay.tools.functions import DECLARATION
 
 
 class GraphTools:

@@ -5,7 +5,7 @@ from contextvars import ContextVar
 from typing import Any
 
 from outlay import scopes
-from outlay.hooks.frameworks import invocations
+from outlay.hooks.frameworks import agents
 from outlay.hooks.patching import part, patch
 from outlay.modes import ASYNC
 from outlay.scopes import Scope
@@ -29,7 +29,7 @@ class _Handoffs:
             self.visit.end()
             self._name, self.visit = name, Visit(self._first)
             if name != self._first_name:
-                self.visit.descend(invocations.agent_spec(self._first, name) | {"handoff": True})
+                self.visit.descend(agents.agent_spec(self._first, name) | {"handoff": True})
         return self.visit.scope
 
 
@@ -60,7 +60,7 @@ async def _run(wrapped: Any, _: Any, args: Any, kwargs: Any) -> Any:
     name = (args[0] if args else kwargs["starting_agent"]).name
     state = args[1] if args else kwargs.get("run_state")
     conversation = None if scopes.current().is_agents else await _conversation(kwargs, state)
-    visit = await invocations.begin(ASYNC, name, conversation)
+    visit = await agents.begin(ASYNC, name, conversation)
     with visit, visit.inside(), known.expecting():
         token = _handoffs.set(handoffs := _Handoffs(visit.scope, name))
         try:
@@ -105,6 +105,6 @@ async def _take_step(wrapped: Any, _: Any, args: Any, kwargs: Any) -> Any:
 async def _explain_failure(wrapped: Any, _: Any, args: Any, kwargs: Any) -> Any:
     """The default says only that an error occurred. A program's own handler keeps its say."""
     message = await wrapped(*args, **kwargs)
-    explanation = invocations.explanation(error := kwargs["error"])
+    explanation = agents.explanation(error := kwargs["error"])
     default = sys.modules["agents.tool"].default_tool_error_function
     return explanation if explanation and message == default(kwargs["context"], error) else message

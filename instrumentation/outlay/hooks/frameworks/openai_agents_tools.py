@@ -10,8 +10,8 @@ from typing import Any
 from outlay.hooks.patching import part, patch
 from outlay.modes import ASYNC
 from outlay.tools import approval, known
+from outlay.tools.decorator import describe
 from outlay.tools.effects import REQUEST_BUDGET, Tool, annotated_effect
-from outlay.tools.functions import describe
 from outlay.tools.keys import KEY_PARAMETER, supplies_key, without_key
 from outlay.tools.notices import ToolRefusal
 from outlay.tools.operations import Operation, current_rules, perform

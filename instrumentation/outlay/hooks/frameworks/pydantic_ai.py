@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any
 
 from outlay import scopes, session
-from outlay.hooks.frameworks import invocations
+from outlay.hooks.frameworks import agents
 from outlay.hooks.patching import check_fit, part, patch
 from outlay.modes import ASYNC
 from outlay.tools import known
@@ -35,7 +35,7 @@ async def _prepare_run(wrapped: Any, _: Any, args: Any, kwargs: Any) -> Any:
 
 @asynccontextmanager
 async def _open(open_run: Any, name: str, conversation: str | None) -> AsyncIterator[Any]:
-    visit = await invocations.begin(ASYNC, name, conversation)
+    visit = await agents.begin(ASYNC, name, conversation)
     with visit, scopes.inside(visit.scope), known.expecting():
         async with open_run() as run:
             yield run
@@ -45,6 +45,6 @@ async def _explain_failure(wrapped: Any, _: Any, args: Any, kwargs: Any) -> Any:
     try:
         return await wrapped(*args, **kwargs)
     except Exception as error:
-        if explanation := invocations.explanation(error):
+        if explanation := agents.explanation(error):
             raise sys.modules["pydantic_ai.exceptions"].ToolFailed(explanation) from error
         raise

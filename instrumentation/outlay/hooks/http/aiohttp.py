@@ -9,8 +9,8 @@ from multidict import CIMultiDict
 
 from outlay.calls.attempt import Attempt, Form, read_upload
 from outlay.calls.guard import guard
-from outlay.calls.origin import Origin, origin_of
 from outlay.calls.tap import Tap
+from outlay.hooks.http.sending import Origin, origin_of
 from outlay.hooks.patching import check_fit, part, patch
 from outlay.modes import ASYNC
 

@@ -9,8 +9,8 @@ import wrapt
 
 from outlay.calls.attempt import Attempt, Form
 from outlay.calls.guard import guard
-from outlay.calls.origin import Origin, flight_under_way, origin_of
 from outlay.calls.tap import Tap
+from outlay.hooks.http.sending import Origin, flight_under_way, origin_of
 from outlay.hooks.patching import part, patch_in
 from outlay.modes import ASYNC, BLOCKING, Mode
 

@@ -6,8 +6,8 @@ from typing import Any
 
 from outlay.calls.attempt import Attempt, Form, host_and_path, read_upload
 from outlay.calls.guard import guard
-from outlay.calls.origin import Origin, origin_of
 from outlay.calls.tap import Tap
+from outlay.hooks.http.sending import Origin, origin_of
 from outlay.hooks.http.urllib3_response import TappedResponse, never_connected
 from outlay.hooks.patching import part, patch
 from outlay.modes import BLOCKING, run_blocking

@@ -8,6 +8,7 @@ HOOKS: dict[str, str] = {
     "websockets.sync.client": "outlay.hooks.http.websockets:install",
     "websockets.asyncio.client": "outlay.hooks.http.websockets:install_async",
     "openai._base_client": "outlay.hooks.sdks.openai:install",
+    "openai.lib.responses_tool_runner": "outlay.hooks.sdks.openai_runner:install",
     "anthropic._base_client": "outlay.hooks.sdks.anthropic:install",
     "google.genai._api_client": "outlay.hooks.sdks.google:install",
     "google.genai._gaos.basesdk": "outlay.hooks.sdks.google:install_interactions",

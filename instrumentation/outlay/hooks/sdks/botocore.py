@@ -6,10 +6,10 @@ from typing import Any
 from outlay.calls import baggage
 from outlay.calls.attempt import Attempt, host_and_path, read_upload
 from outlay.calls.guard import guard
-from outlay.calls.origin import Origin
 from outlay.calls.tap import Tap
 from outlay.formats.routes import AWS_SERVICES
 from outlay.hooks.http import urllib3_response
+from outlay.hooks.http.sending import Origin
 from outlay.hooks.patching import part, patch_in
 from outlay.modes import ASYNC, BLOCKING, Mode
 

@@ -5,8 +5,8 @@ from typing import Any
 
 from outlay.calls import tunnel
 from outlay.calls.attempt import host_and_path
-from outlay.calls.origin import Origin, claiming
 from outlay.errors import BudgetExhausted, OutlayError
+from outlay.hooks.http.sending import Origin, claiming
 from outlay.hooks.patching import part, patch, patch_in
 from outlay.hooks.sdks import stainless
 from outlay.modes import ASYNC, BLOCKING, Mode

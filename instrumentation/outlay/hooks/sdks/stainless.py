@@ -4,8 +4,8 @@ from collections.abc import Callable
 from typing import Any
 
 from outlay.calls import baggage, tunnel
-from outlay.calls.origin import Origin, encode_json
 from outlay.hooks.http.httpx import ORIGIN
+from outlay.hooks.http.sending import Origin, encode_json
 from outlay.hooks.patching import part, patch, patch_in
 from outlay.modes import ASYNC, BLOCKING
 

@@ -11,7 +11,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Self
 
-from outlay.calls import baggage, deferred
+from outlay.calls import background, baggage
 from outlay.formats import routes
 from outlay.formats.base import Json
 
@@ -89,7 +89,7 @@ def origin_of(method: str, host: str, path: str, origin: Origin | None = None) -
     if above is not None and above.active and (origin is None or origin is above.origin):
         return None
     if origin is None and (
-        provider := routes.recognise(method, host, path) or deferred.provider_at(path)
+        provider := routes.recognise(method, host, path) or background.provider_at(path)
     ):
         return Origin(provider, from_sdk=False)
     return origin
