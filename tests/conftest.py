@@ -8,8 +8,10 @@ from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 
-from outlay import hooks, scopes, session
+from outlay import hooks
 from outlay.limits import checked_limits
+from outlay.protocol import new_id
+from outlay.runtime import runtime
 from tests.rig.provider import Provider
 from tests.rig.servers import RedisServer, Sidecar
 
@@ -61,9 +63,9 @@ def guarded(sidecar, monkeypatch):
     """
 
     def start(policy="", run_id="", via=None, **limits):
-        scopes.reset()
+        runtime.reset()
         handle = via or sidecar(policy)
-        handle.run_id = session.new_id() if run_id == "" else run_id
+        handle.run_id = new_id() if run_id == "" else run_id
         variables = handle.env | {"OUTLAY_RUN_ID": "", "OUTLAY_SCOPE": ""}
         if handle.run_id:
             run = {"kind": "run", "id": handle.run_id, "process": True}
@@ -73,7 +75,7 @@ def guarded(sidecar, monkeypatch):
             monkeypatch.setenv(name, value)
 
         def record(run_id=None):
-            session.current().flush()
+            runtime.client.flush()
             return handle.run(run_id or handle.run_id)
 
         handle.record = record
@@ -81,7 +83,7 @@ def guarded(sidecar, monkeypatch):
         return handle
 
     yield start
-    scopes.reset()
+    runtime.reset()
     hooks.deactivate()
 
 

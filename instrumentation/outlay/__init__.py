@@ -7,12 +7,20 @@ PYTEST_DONT_REWRITE
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from outlay.api import Outcome as Outcome
+    from outlay.api import abudget_block as abudget_block
     from outlay.api import aremaining as aremaining
+    from outlay.api import arequest_budget as arequest_budget
     from outlay.api import aturn as aturn
+    from outlay.api import budget_block as budget_block
+    from outlay.api import dispatcher as dispatcher
+    from outlay.api import mark_duplicate as mark_duplicate
+    from outlay.api import operation_key as operation_key
     from outlay.api import remaining as remaining
+    from outlay.api import request_budget as request_budget
     from outlay.api import run as run
     from outlay.api import subagent as subagent
     from outlay.api import thread as thread
+    from outlay.api import tool as tool
     from outlay.api import turn as turn
     from outlay.errors import BudgetBusy as BudgetBusy
     from outlay.errors import BudgetExhausted as BudgetExhausted
@@ -22,25 +30,15 @@ if TYPE_CHECKING:
     from outlay.errors import SidecarUnavailable as SidecarUnavailable
     from outlay.instrumentor import OutlayInstrumentor as OutlayInstrumentor
     from outlay.tools.approval import REQUEST_BUDGET_TOOL as REQUEST_BUDGET_TOOL
-    from outlay.tools.approval import arequest_budget as arequest_budget
-    from outlay.tools.approval import request_budget as request_budget
-    from outlay.tools.count import abudget_block as abudget_block
-    from outlay.tools.count import budget_block as budget_block
-    from outlay.tools.decorator import dispatcher as dispatcher
-    from outlay.tools.decorator import tool as tool
     from outlay.tools.notices import is_refusal as is_refusal
-    from outlay.tools.operations import mark_duplicate as mark_duplicate
-    from outlay.tools.operations import operation_key as operation_key
 
 _PUBLIC = {
-    "api": "Outcome aremaining aturn remaining run subagent thread turn",
+    "api": "Outcome abudget_block aremaining arequest_budget aturn budget_block dispatcher "
+    "mark_duplicate operation_key remaining request_budget run subagent thread tool turn",
     "errors": "BudgetBusy BudgetExhausted BudgetUnenforceable ConfigError OutlayError "
     "SidecarUnavailable",
     "instrumentor": "OutlayInstrumentor",
-    "tools.approval": "REQUEST_BUDGET_TOOL arequest_budget request_budget",
-    "tools.count": "abudget_block budget_block",
-    "tools.decorator": "dispatcher tool",
-    "tools.operations": "mark_duplicate operation_key",
+    "tools.approval": "REQUEST_BUDGET_TOOL",
     "tools.notices": "is_refusal",
 }
 _MODULE_OF = {name: module for module, names in _PUBLIC.items() for name in names.split()}

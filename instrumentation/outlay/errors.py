@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import Any, Literal
 
+from outlay.protocol import Decision
+
 
 class OutlayError(RuntimeError):
     """Outlay stopped something. The message says what, and how to mend it."""
@@ -61,3 +63,12 @@ class BudgetBusy(BudgetExhausted):
     """The budget has room, but other calls held it for longer than a call may wait."""
 
     code = "budget_busy"
+
+
+def raise_if_refused(decision: Decision) -> None:
+    # With no cause, since an SDK would retry an error that a connection error had caused.
+    kind = decision["decision"]
+    if kind == "unenforceable":
+        raise BudgetUnenforceable(decision["message"]) from None
+    if kind in ("exhausted", "busy"):
+        raise (BudgetBusy if kind == "busy" else BudgetExhausted)(**decision["refusal"]) from None

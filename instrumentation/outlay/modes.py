@@ -7,6 +7,7 @@ blocking callers pass `BLOCKING`, which never suspends, and drive it with `run_b
 import time
 from collections.abc import Callable, Coroutine
 from concurrent.futures import Future, wait
+from functools import wraps
 from typing import Any, Protocol, TypeVar
 
 T = TypeVar("T")
@@ -82,3 +83,14 @@ def run_blocking(coroutine: Coroutine[Any, Any, T]) -> T:
         return finished.value  # type: ignore[no-any-return]
     coroutine.close()
     raise AssertionError("a coroutine suspended in blocking mode")
+
+
+def in_mode(mode: Mode, function: Callable[..., Coroutine[Any, Any, Any]]) -> Callable[..., Any]:
+    """The blocking or the async form of a function whose first parameter is the mode."""
+
+    @wraps(function)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        coroutine = function(mode, *args, **kwargs)
+        return run_blocking(coroutine) if mode.blocking else coroutine
+
+    return call

@@ -1,8 +1,10 @@
 """The agent's side of the `/v1` messages. `docs/openapi.json` describes them in full."""
 
-from typing import Any, Literal, Required, TypedDict, get_args
+import os
+from typing import Any, Literal, NotRequired, Required, TypedDict, get_args
 
-Message = dict[str, Any]
+from outlay.billing import Demand, Usage
+
 Effect = Literal["read", "write", "destructive"]
 ScopeKind = Literal["run", "thread", "agent", "subagent"]
 # What a hook is needed for.
@@ -20,7 +22,8 @@ LimitName = Literal[
 ]
 LIMIT_NAMES: tuple[str, ...] = get_args(LimitName)
 
-# Lua counts in doubles, which are exact to 2**53; spent, held and asked must fit together.
+# Lua counts in doubles, which are exact up to 2**53. What is spent, what is held and what is asked
+# for must stay below that when they are added up.
 LARGEST_AMOUNT = 2 * 10**15
 MAX_DEPTH = 64
 MAX_WIDTH = 10_000
@@ -64,3 +67,144 @@ class ToolCount(TypedDict):
 
 # By effect, from the tightest enforced budget. An effect that nothing caps is absent.
 ToolBudget = dict[Effect, ToolCount]
+
+
+# Messages. The client adds the caller's scopes to those that need them.
+
+
+class Hello(TypedDict):
+    op: Literal["hello"]
+    run_id: str | None
+
+
+class Open(TypedDict, total=False):
+    op: Required[Literal["open"]]
+    model: str | None
+    takes_turn: bool
+
+
+class Close(TypedDict):
+    op: Literal["close"]
+    status: Literal["ok", "failed"]
+    report: bool
+
+
+class Turn(TypedDict):
+    op: Literal["turn"]
+    id: str
+
+
+class Remaining(TypedDict):
+    op: Literal["remaining"]
+
+
+class Reserve(TypedDict, total=False):
+    op: Required[Literal["reserve"]]
+    id: Required[str]
+    demand: Required[Demand]
+    waited_ms: int
+    can_count: bool
+    offers_tools: bool
+    already_sent: bool
+
+
+class Settle(TypedDict, total=False):
+    op: Required[Literal["settle"]]
+    id: Required[str]
+    usage: Usage  # without it, the whole hold is charged as an upper bound
+    cut_short: bool
+
+
+class Release(TypedDict):
+    op: Literal["release"]
+    id: str
+    sent: bool
+
+
+class Renew(TypedDict):
+    op: Literal["renew"]
+    id: str
+
+
+class ChargeTool(TypedDict):
+    op: Literal["charge_tool"]
+    id: str
+    tool: str
+    effect: Effect
+    key: str
+    already_sent: NotRequired[bool]
+
+
+class RefundTool(TypedDict):
+    op: Literal["refund_tool"]
+    id: str
+
+
+class RequestBudget(TypedDict):
+    op: Literal["request_budget"]
+    id: str
+    effect: Effect
+    amount: int
+    reason: str
+
+
+Message = (
+    Hello
+    | Open
+    | Close
+    | Turn
+    | Remaining
+    | Reserve
+    | Settle
+    | Release
+    | Renew
+    | ChargeTool
+    | RefundTool
+    | RequestBudget
+)
+
+
+# Replies
+
+
+class Decision(TypedDict, total=False):
+    """`wait`: ask again after `retry_after_ms`. `count`: ask again with the input counted."""
+
+    decision: Required[Literal["granted", "wait", "count", "exhausted", "busy", "unenforceable"]]
+    held_cost_nanos: int
+    lease_ms: int
+    output_limit: int  # the lower limit that the request must be sent with
+    refusal: dict[str, Any]  # the fields of a BudgetExhausted
+    message: str
+    retry_after_ms: int
+    tools: ToolBudget
+    limits: dict[str, int]  # of a scope that was opened, as the ledger has them
+    # These two come from the client, when it grants a message itself because it is failing open.
+    failed_open: bool
+    id: str  # in place of the message's own
+
+
+class Settled(TypedDict, total=False):
+    cost_nanos: int
+
+
+class Left(TypedDict):
+    """What the enforced budgets have left."""
+
+    remaining: dict[str, int]
+    tools: ToolBudget
+    needs: NotRequired[list[Feature]]  # a limit that could apply would be skipped without these
+
+
+class Approval(TypedDict):
+    id: str
+    status: Literal["pending", "approved", "denied", "timed_out"]
+    effect: Effect
+    requested_at: str
+    expires_at: str
+    note: str | None
+
+
+def new_id() -> str:
+    """The guard makes each id, so that any message can safely be sent twice."""
+    return os.urandom(12).hex()

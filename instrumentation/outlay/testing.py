@@ -36,9 +36,9 @@ class Rehearsal:
         from contextlib import closing
         from http.client import HTTPConnection
 
-        from outlay import session
+        from outlay.runtime import runtime
 
-        session.current().flush()
+        runtime.client.flush()
         with closing(HTTPConnection("127.0.0.1", self._port, timeout=_TIMEOUT_S)) as connection:
             headers = {"authorization": f"Bearer {self._token}"}
             connection.request("GET", f"/v1/runs/{self.run_id}", headers=headers)
@@ -113,12 +113,14 @@ def _sidecar(orders: dict[str, Any], home: Path) -> Iterator[int]:
 
 @contextmanager
 def _guarded_run(port: int, limits: dict[str, int]) -> Iterator[str]:
-    from outlay import hooks, scopes, session
+    from outlay import hooks
     from outlay.modes import BLOCKING, run_blocking
+    from outlay.protocol import new_id
+    from outlay.runtime import runtime
 
-    run_id, was_active = f"rehearsal-{session.new_id()}", hooks.is_active()
+    run_id, was_active = f"rehearsal-{new_id()}", hooks.is_active()
     run = {"kind": "run", "id": run_id, "process": True, "limits": limits}
-    scopes.reset()
+    runtime.reset()
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("OUTLAY_URL", f"http://127.0.0.1:{port}")
         patch.setenv("OUTLAY_RUN_ID", run_id)
@@ -126,12 +128,12 @@ def _guarded_run(port: int, limits: dict[str, int]) -> Iterator[str]:
         for name in ("OUTLAY_TOKEN", "OUTLAY_FAIL_OPEN"):
             patch.delenv(name, raising=False)
         try:
-            # So that the run has a record even if the agent does nothing.
-            opening = {"op": "open", "takes_turn": False}
-            run_blocking(session.current().ask(BLOCKING, opening, scopes.current()))
+            # This gives the run a record even if the agent does nothing.
+            client, path = runtime.client, runtime.scopes.current()
+            run_blocking(client.decide(BLOCKING, {"op": "open", "takes_turn": False}, path))
             hooks.activate()
             yield run_id
         finally:
-            scopes.reset()
+            runtime.reset()
             if not was_active:
                 hooks.deactivate()

@@ -4,13 +4,13 @@ import socket
 
 import pytest
 
-from outlay.calls import holds
 from outlay.modes import BLOCKING, run_blocking
 from outlay_sidecar.api import lines
 from outlay_sidecar.api.stream import MAX_FRAME_BYTES
 from outlay_sidecar.schema.messages import Done, Hello
 from outlay_sidecar.service import dispatch
 from tests.rig.agents import HOUSE_MODEL
+from tests.rig.guard import reserve
 
 HELLO = b'[{"op": "hello"}]\n'
 
@@ -69,7 +69,5 @@ def test_a_sidecar_that_is_stopped_answers_what_it_has_begun(sidecar, monkeypatc
 def test_the_guard_gets_through_where_only_http_is_spoken(guarded, monkeypatch):
     monkeypatch.setattr(lines.Doorway, "data_received", lines.Doorway._hand_over_to_http)
     guard = guarded(HOUSE_MODEL)
-    run_blocking(
-        holds.reserve(BLOCKING, {"provider": "openai", "model": "house", "input_tokens": 1})
-    )
+    run_blocking(reserve(BLOCKING, {"provider": "openai", "model": "house", "input_tokens": 1}))
     assert guard.record()["spent"]["model_requests"] == 1

@@ -6,7 +6,7 @@ import openai
 import pytest
 
 import outlay as guard
-from outlay.calls.call import MEMORY
+from outlay.runtime import runtime
 from outlay_sidecar.policy import parse_policy
 from tests.calibration.agents import Call, Tool, random_steps
 from tests.rig.provider import Answer
@@ -116,10 +116,10 @@ def test_replay_through_the_openai_sdk(fleet, guarded, provider, outlay, monkeyp
         return True
 
     def play(sidecar):
-        MEMORY.clear()  # as in a new process: bounds depend on the bills that it has seen
+        runtime.memory.clear()  # as in a new process: bounds depend on the bills that it has seen
         guarded(via=sidecar, run_id=None)
         outcomes = [guard.run().call(agent, seed) for seed in range(60)]
-        guard.session.current().flush()
+        runtime.client.flush()
         return sum(outcome.status != "ok" or not outcome.value for outcome in outcomes)
 
     assert play(fleet().sidecar) == 0

@@ -1,7 +1,7 @@
 import pytest
 
-from outlay.calls import holds
 from outlay.modes import BLOCKING, run_blocking
+from tests.rig import guard
 from tests.rig.servers import RedisServer
 
 
@@ -19,6 +19,6 @@ def reserve():
 
     def hold(cents):
         demand = {"provider": "openai", "model": "house", "input_tokens": 0, "output_limit": cents}
-        return run_blocking(holds.reserve(BLOCKING, demand))
+        return run_blocking(guard.reserve(BLOCKING, demand))
 
     return hold

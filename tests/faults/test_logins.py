@@ -9,10 +9,11 @@ from pathlib import Path
 
 import pytest
 
-from outlay import ConfigError, session
-from outlay.calls import holds
+from outlay import ConfigError
 from outlay.modes import ASYNC
+from outlay.runtime import runtime
 from tests.rig.agents import CENT, HOUSE_MODEL, Agent, scope
+from tests.rig.guard import reserve
 from tests.rig.programs import eventually, free_port, require
 from tests.rig.servers import RedisServer
 from tests.rig.topologies import Cluster, SentinelGroup
@@ -109,7 +110,7 @@ async def test_the_guard_reaches_its_sidecar_through_tls(
 
     async def spend():
         demand = {"provider": "openai", "model": "house", "input_tokens": 0, "output_limit": 1}
-        (await holds.reserve(ASYNC, demand)).settle({"input_tokens": 0, "output_tokens": 1})
+        (await reserve(ASYNC, demand)).settle({"input_tokens": 0, "output_tokens": 1})
 
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     context.load_cert_chain(certificate)
@@ -118,5 +119,5 @@ async def test_the_guard_reaches_its_sidecar_through_tls(
         monkeypatch.setenv("SSL_CERT_FILE", str(certificate))
         # Enough at once for frames that span several TLS records.
         await asyncio.gather(*(spend() for _ in range(600)))
-        await asyncio.to_thread(session.reset)
+        await asyncio.to_thread(runtime.reset)
     assert guard.run(guard.run_id)["spent"]["cost_nanos"] == 600 * CENT

@@ -6,14 +6,14 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import outlay
-from outlay import scopes, session
-from outlay.calls import holds
 from outlay.modes import ASYNC
+from outlay.runtime import runtime
 from outlay.settings import Settings
 from outlay_sidecar.ledger.batches import StoreUnavailable
 from outlay_sidecar.schema.messages import Reserve
 from outlay_sidecar.service.dispatch import HANDLERS
 from tests.rig.agents import CENT, HOUSE_MODEL
+from tests.rig.guard import reserve as reserve_in
 from tests.rig.programs import eventually
 from tests.rig.relay import Relay
 
@@ -43,7 +43,7 @@ def relayed(guarded, monkeypatch):
     with Relay(guard.port) as guard.relay:
         monkeypatch.setenv("OUTLAY_URL", f"http://127.0.0.1:{guard.relay.port}")
         yield guard
-        session.reset()
+        runtime.reset()
 
 
 def test_a_message_whose_reply_is_lost_is_sent_again_and_applies_once(relayed, reserve):
@@ -77,9 +77,9 @@ def test_a_silent_sidecar_gets_a_bounded_wait_and_one_log_line_each_way(
 
 async def test_a_silent_sidecar_blocks_no_event_loop_and_a_cancelled_call_holds_nothing(relayed):
     demand = {"provider": "openai", "model": "house", "input_tokens": 0, "output_limit": 10}
-    (await holds.reserve(ASYNC, demand)).settle(used(1))
+    (await reserve_in(ASYNC, demand)).settle(used(1))
     relayed.relay.passing.clear()
-    waiting = asyncio.create_task(holds.reserve(ASYNC, demand))
+    waiting = asyncio.create_task(reserve_in(ASYNC, demand))
     for _ in range(20):
         await asyncio.sleep(0.001)
     assert not waiting.done()
@@ -147,7 +147,7 @@ def test_a_settlement_that_overtakes_its_own_late_reservation_is_sent_again(
     with monkeypatch.context() as outage:
         outage.setitem(HANDLERS, Reserve, HANDLERS[Reserve]._replace(handle=fail))
         reserve(60).settle(used(5))
-        session.current().flush()
+        runtime.client.flush()
     eventually(lambda: balance(guard) == (6, 0), seconds=10)
 
 
@@ -177,7 +177,7 @@ def test_a_forked_child_has_its_own_connection_and_leaves_its_parents_holds_alon
         try:
             hold.abandon()
             reserve(10).settle(used(7))
-            session.reset()
+            runtime.reset()
         finally:
             os._exit(0)
     os.waitpid(child, 0)
@@ -192,7 +192,7 @@ def test_threads_and_event_loops_share_one_connection(guarded, reserve):
 
     async def spend():
         try:
-            (await holds.reserve(ASYNC, demand)).settle(used(1))
+            (await reserve_in(ASYNC, demand)).settle(used(1))
         except outlay.BudgetExhausted:
             return 0
         return 1
@@ -220,4 +220,5 @@ def test_a_bad_variable_is_named(guarded, monkeypatch, name, value):
     guarded(HOUSE_MODEL)
     monkeypatch.setenv(name, value)
     with pytest.raises(outlay.ConfigError, match=name):
-        scopes.current().context(session.current().resource)
+        runtime.client.start()
+        runtime.scopes.current().encode(runtime.client.resource)

@@ -1,10 +1,10 @@
 import pytest
 
-from outlay.calls.call import MEMORY as GUARDS_MEMORY
+from outlay.runtime import runtime
 from tests.formats.exchanges import MEMORY
 
 
 @pytest.fixture(autouse=True)
 def _nothing_billed_yet():
     MEMORY.clear()
-    GUARDS_MEMORY.clear()
+    runtime.memory.clear()

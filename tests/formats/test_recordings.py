@@ -82,8 +82,8 @@ def test_every_recording_is_counted_exactly_and_billed_within_its_hold(
 ):
     run, taken, reserve = guarded(POLICY), [], holds.reserve
 
-    async def watched_reserve(mode, demand, *arguments, **options):
-        hold = await reserve(mode, demand, *arguments, **options)
+    async def watched_reserve(mode, caller, demand, *arguments, **options):
+        hold = await reserve(mode, caller, demand, *arguments, **options)
         taken.append((demand, hold))
         return hold
 

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from outlay import startup
-from outlay.hooks import frameworks, sdks
+from outlay.hooks import table
 from outlay_sidecar.launch.payload import write_payload
 
 
@@ -66,7 +66,5 @@ def test_every_package_that_the_guard_hooks_ends_it():
         for line in source.body
         if hasattr(line, "targets") and line.targets[0].id == "GUARDED_PACKAGES"
     ]
-    prefixes = tuple(f"{package}." for package in packages)
-    hooked = sdks.HOOKS | frameworks.HOOKS
-    missed = [module for module in hooked if not f"{module}.".startswith(prefixes)]
-    assert [module for module in missed if not module.startswith("opentelemetry.")] == []
+    rows = table.HTTP_LIBRARIES + table.SDKS + table.FRAMEWORKS
+    assert set(packages) == {row.package for row in rows}

@@ -31,7 +31,7 @@ def watcher(tmp_path, monkeypatch):
 
 
 def test_a_hook_runs_once_its_module_has_loaded_and_leaves_no_trace(watcher):
-    watcher.watch("some_sdk", f"{__name__}:note")
+    watcher.watch("some_sdk", note)
     assert seen == []
     module = importlib.import_module("some_sdk")
     assert seen == [7]
@@ -41,12 +41,12 @@ def test_a_hook_runs_once_its_module_has_loaded_and_leaves_no_trace(watcher):
 
 def test_a_hook_runs_at_once_for_a_module_that_is_loaded(watcher):
     importlib.import_module("some_sdk")
-    watcher.watch("some_sdk", f"{__name__}:note")
+    watcher.watch("some_sdk", note)
     assert seen == [7]
 
 
 def test_a_hook_that_fails_fails_every_import(watcher):
-    watcher.watch("some_sdk", f"{__name__}:misfit")
+    watcher.watch("some_sdk", misfit)
     for _ in range(2):
         with pytest.raises(RuntimeError, match="no longer fits"):
             importlib.import_module("some_sdk")
@@ -54,7 +54,7 @@ def test_a_hook_that_fails_fails_every_import(watcher):
 
 @pytest.mark.parametrize("ours_first", [True, False])
 def test_another_instrumentation_s_import_hook_also_runs(watcher, ours_first):
-    watcher.watch("some_sdk", f"{__name__}:note")
+    watcher.watch("some_sdk", note)
     wrapt.register_post_import_hook(note, "some_sdk")
     sys.meta_path.remove(watcher)
     theirs = [type(finder) for finder in sys.meta_path].index(wrapt.importer.ImportHookFinder)

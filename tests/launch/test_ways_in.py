@@ -154,7 +154,7 @@ def test_the_entry_points_suffice_where_no_pth_file_is_read(shell, agent, capped
 
 
 @pytest.mark.parametrize("way", ["variable", "boot"])
-@pytest.mark.parametrize("broken", ["outlay/__init__.py", "outlay/sdks/__init__.py"])
+@pytest.mark.parametrize("broken", ["outlay/__init__.py", "outlay/hooks/table.py"])
 def test_a_guard_that_cannot_load_ends_the_program(shell, boot, foreign, way, broken):
     shutil.copytree(boot.parent, shell.folder / "copy")
     shell.write(f"copy/lib/{broken}", "raise ImportError('damaged')")

@@ -2,7 +2,7 @@
 
 from datetime import datetime
 
-from outlay.session import new_id
+from outlay.protocol import new_id
 
 CENT = 10_000_000
 

@@ -4,7 +4,8 @@ from functools import cache
 
 import openai
 
-from outlay import BudgetExhausted, session
+from outlay import BudgetExhausted
+from outlay.runtime import runtime
 from tests.rig.programs import eventually
 
 REQUEST = {
@@ -60,7 +61,7 @@ def finished_runs(sidecar, count):
     """All the runs, oldest first, once there are so many and none is running."""
 
     def look():
-        session.current().flush()
+        runtime.client.flush()
         runs = sidecar.admin.get("/v1/runs").json()["runs"]
         return len(runs) >= count and all(run["status"] != "running" for run in runs) and runs
 

@@ -77,7 +77,7 @@ def test_only_listed_hosts_get_the_scope_beside_the_programs_own_baggage(guarded
         assert get(unlisted, headers) == get(f"{listed}/go?to={unlisted}", headers) == "user=7"
         assert get(unlisted, {}) == ""
     assert theirs == "user=7"
-    assert baggage.path_in(ours.removeprefix("outlay.scope="))[-1]["id"] == "wörker, the; first"
+    assert baggage.scopes_in(ours.removeprefix("outlay.scope="))[-1]["id"] == "wörker, the; first"
 
 
 def test_a_provider_gets_no_id_even_if_every_host_is_listed(guarded, provider):
@@ -98,7 +98,7 @@ def test_requests_go_on_when_the_sidecar_is_down(guarded, services, monkeypatch)
 
 def test_scopes_too_large_to_send_are_refused_and_deep_ones_fit():
     deep = [{"kind": "subagent", "id": f"w{n}", "limits": {"max_turns": n}} for n in range(64)]
-    assert baggage.path_in(baggage.member_for(deep).partition("=")[2]) == tuple(deep)
+    assert baggage.scopes_in(baggage.member_for(deep).partition("=")[2]) == tuple(deep)
     with pytest.raises(outlay.ConfigError, match="at most 4,096"):
         baggage.member_for([{"kind": "run", "id": os.urandom(100).hex()} for _ in range(64)])
 
@@ -106,7 +106,7 @@ def test_scopes_too_large_to_send_are_refused_and_deep_ones_fit():
 @pytest.mark.parametrize("value", ["", "é", "AAAA", "x" * 5000, baggage.member_for([{}])[13:]])
 def test_a_damaged_member_is_an_error_and_no_fresh_budget(value):
     with pytest.raises(outlay.ConfigError, match="damaged"):
-        baggage.path_in(value)
+        baggage.scopes_in(value)
 
 
 CALLEE = """

@@ -14,7 +14,7 @@ import uvloop
 from opentelemetry import trace
 
 import outlay
-from outlay import scopes
+from outlay.runtime import runtime
 from tests.rig.trees import ask, flatten, requests_in
 
 
@@ -24,7 +24,7 @@ def ledger(guarded):
 
 
 def where(*_):
-    return "/".join(spec["id"] for spec in scopes.current().path[1:])
+    return "/".join(spec["id"] for spec in runtime.scopes.current().scopes[1:])
 
 
 async def awhere():

@@ -15,11 +15,13 @@ from concurrent.futures import ProcessPoolExecutor
 import outlay
 
 def spend(*_):
-    from outlay.calls import holds
+    from outlay.calls.holds import reserve
     from outlay.modes import BLOCKING, run_blocking
+    from outlay.runtime import AgentCaller, runtime
 
     demand = {"provider": "openai", "model": "gpt-4o", "input_tokens": 10, "output_limit": 10}
-    run_blocking(holds.reserve(BLOCKING, demand)).settle({"input_tokens": 1, "output_tokens": 1})
+    hold = run_blocking(reserve(BLOCKING, AgentCaller(runtime), demand))
+    hold.settle({"input_tokens": 1, "output_tokens": 1})
 
 CHILD = [sys.executable, __file__, "child"]
 if sys.argv[1:] == ["child"]:
@@ -96,7 +98,7 @@ def test_children_of_a_process_with_no_named_run_share_its_own(program):
     process = multiprocessing.get_context("fork").Process(target=spend)
     process.start()
     process.join()
-    assert "outlay.scopes" not in sys.modules
+    assert "outlay.runtime" not in sys.modules
     spend()
 """)
     assert (run["spent"]["model_requests"], run["status"]) == (4, "ok")

@@ -8,8 +8,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import outlay
-from outlay import scopes, session
 from outlay.protocol import MAX_DEPTH
+from outlay.runtime import runtime
 from tests.rig.provider import Answer
 from tests.rig.trees import aask, ask, flatten, refusal_of, requests_in, run_away
 
@@ -101,7 +101,7 @@ def test_a_thread_keeps_its_counts_across_runs_and_retention(guarded, redis_serv
     with_policy = guarded()
     with outlay.thread("ticket", max_model_requests=2), outlay.run():
         ask(url), ask(url)
-    session.current().flush()
+    runtime.client.flush()
     # Retention at its worst: everything that can expire has.
     for key in redis_server.client.scan_iter():
         if redis_server.client.pttl(key) > 0:
@@ -268,8 +268,8 @@ def test_a_tree_too_wide_is_refused(guarded):
     guarded()
     for number in range(10_000):
         spec = {"kind": "subagent", "id": str(number)}
-        session.current().tell({"op": "open"}, scopes.current().child(spec))
-    session.current().flush()
+        runtime.client.tell({"op": "open"}, runtime.scopes.current().child(spec))
+    runtime.client.flush()
     with pytest.raises(outlay.ConfigError, match="at most 10,000 agents"):
         outlay.subagent("one more").call(pytest.fail)
 

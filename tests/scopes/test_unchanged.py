@@ -15,8 +15,8 @@ import aiohttp
 import httpcore2
 import uvloop
 
-from outlay.hooks.context import inbound
-from outlay.scopes.arrivals import Request
+from outlay.hooks.context import servers
+from outlay.scopes.traces import IncomingRequest
 
 
 def test_wrapped_functions_keep_their_kind_and_signature(guarded):
@@ -56,9 +56,11 @@ async def test_requests_that_inherit_each_others_context_do_not_pile_up(guarded)
     async def app(*_):
         contexts[0] = contextvars.copy_context()
 
-    serve = inbound.from_scratch(app)
+    serve = servers.with_fresh_scopes(app)
     for _ in range(200):
         await asyncio.create_task(serve({"type": "http"}, None, None), context=contexts[0])
     gc.collect()
-    alive = [each for each in gc.get_objects() if type(each) is Request and not each.run_path]
+    alive = [
+        each for each in gc.get_objects() if type(each) is IncomingRequest and not each.run_scopes
+    ]
     assert len(alive) < 100

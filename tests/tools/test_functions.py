@@ -7,8 +7,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import outlay
-from outlay import session
-from outlay.protocol import LIMIT_NAMES
+from outlay.protocol import LIMIT_NAMES, new_id
+from outlay.runtime import runtime
 from outlay_sidecar.schema.history import PastRun
 from tests.rig.programs import eventually
 from tests.tools.support import TOOLS, Shop, rows, tool_spend
@@ -84,7 +84,7 @@ def test_the_policy_wins_by_name_then_by_its_strictest_pattern(guarded, name, sp
 
 
 def test_an_unclassified_tool_is_destructive_and_logged_once(guarded, caplog):
-    handle, name = guarded(), f"tool_{session.new_id()}"
+    handle, name = guarded(), f"tool_{new_id()}"
     attempt(None, name)
     attempt(None, name)
     assert tool_spend(handle) == (0, 2)
@@ -291,7 +291,7 @@ def test_calibration_is_told_the_cap_that_refunded_attempts_needed(guarded, orde
             return sum(outlay.is_refusal(refund(order_id)) for order_id in orders)
 
     refusals_under(None)
-    session.current().flush()
+    runtime.client.flush()
     [row] = handle.admin.get("/v1/history").json()["runs"]
     run, writes = PastRun(*row), LIMIT_NAMES.index("max_writes")
     assert (run.used[writes], run.needed[writes], run.needed_pooled) == (used, needed, needed)

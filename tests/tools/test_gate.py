@@ -134,5 +134,5 @@ def test_the_policy_can_turn_the_block_off(guarded, provider):
 
 def test_the_longest_block_fits_the_room_that_a_hold_keeps_for_it():
     count = {"cap": 2 * 10**15, "used": 0, "remaining": 2 * 10**15}
-    block = notices.block({"write": count, "destructive": count}, {"approvals": True}, None)
+    block = notices.budget_text({"write": count, "destructive": count}, {"approvals": True}, None)
     assert len(block.encode()) <= 600

@@ -1,16 +1,37 @@
-"""What the guard needs from an HTTP library."""
+"""One HTTP request, as the guard needs to see it. Each HTTP library has a subclass."""
 
+import json
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, MutableMapping
-from typing import TYPE_CHECKING, Any, NamedTuple
+from collections.abc import Callable, Mapping, MutableMapping
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 from urllib.parse import quote, unquote, urlsplit
 
+from outlay.calls.call import Call
+from outlay.calls.replies import ReplyReader
+from outlay.errors import OutlayError
 from outlay.formats.base import Json
-from outlay.hooks.http.sending import Origin
 from outlay.modes import Mode
 
-if TYPE_CHECKING:
-    from outlay.calls.tap import Tap
+# The names of Outlay's baggage members begin with this.
+BAGGAGE_PREFIX = "outlay"
+
+
+def encode_json(body: Json) -> bytes:
+    return json.dumps(body, separators=(",", ":")).encode()
+
+
+@dataclass(slots=True)
+class Sender:
+    """What is known of a request beyond its bytes."""
+
+    provider: str
+    is_sdk: bool = True  # every request of a provider's SDK is meant for the provider
+    body: Json | None = None  # what the SDK encoded, which saves parsing it again
+    encode: Callable[[Json], bytes] = encode_json
+    sign: Callable[[Any], Any] | None = None  # signs a rewritten request
+    is_rewritten: bool = False  # the bytes are no longer those of `body`
 
 
 class Form(NamedTuple):
@@ -25,12 +46,16 @@ class Attempt(ABC):
     """One HTTP request that is about to be sent."""
 
     mode: Mode
-    origin: Origin
+    sender: Sender
     method: str
     url: Any
     host: str  # with the port, if there is one
     path: str  # percent-decoded
     headers: MutableMapping[str, str]
+
+    call: Call | None = None  # set by the guard while the request is being sent
+    # Set if the library sent the request again by itself, and each repeat was guarded anew.
+    was_repeated = False
 
     @abstractmethod
     async def content(self) -> bytes | Form: ...
@@ -44,14 +69,23 @@ class Attempt(ABC):
         """Send a copy with another body, signed again if need be."""
 
     @abstractmethod
-    def never_connected(self, error: BaseException) -> bool: ...
+    def never_connected(self, error: BaseException) -> bool:
+        """Whether the error shows that the request cannot have reached the provider."""
 
     @abstractmethod
     async def read(self, response: Any) -> bytes: ...
 
     @abstractmethod
-    async def watch(self, response: Any, tap: "Tap") -> Any:
-        """The response, with a body that passes through the tap as the caller reads it."""
+    async def watch(self, response: Any, reader: ReplyReader) -> Any:
+        """The response, with a body that passes through the reader as the program reads it."""
+
+    def sending(self) -> AbstractContextManager[object]:
+        """Encloses the sending of a request that is known to be for a provider."""
+        return nullcontext()
+
+    def to_raise(self, refusal: OutlayError) -> BaseException:
+        """The exception that gets this refusal through to the program."""
+        return refusal
 
     def head(self, response: Any) -> tuple[int, Mapping[str, str]]:
         return response.status_code, response.headers
@@ -65,7 +99,7 @@ class Attempt(ABC):
         return "AWS4-" in str(self.headers.get("authorization"))[:8]
 
     def can_rewrite(self) -> bool:
-        return self.origin.sign is not None or not self.is_signed()
+        return self.sender.sign is not None or not self.is_signed()
 
     def url_for(self, path: str) -> str:
         """The URL of a neighbouring endpoint that answers in plain JSON."""
@@ -82,6 +116,18 @@ class Attempt(ABC):
 def host_and_path(url: str) -> tuple[str, str]:
     parts = urlsplit(url)
     return parts.netloc.rpartition("@")[2].lower(), unquote(parts.path)
+
+
+def strip_baggage(headers: MutableMapping[str, Any]) -> None:
+    """Keep Outlay's baggage members from a provider. An instrumentor may have added them."""
+    header = headers["baggage"] if "baggage" in headers else None  # noqa: SIM401 - `get` is slow
+    if not isinstance(header, str) or BAGGAGE_PREFIX not in header:
+        return
+    kept = [each for each in header.split(",") if not each.lstrip().startswith(BAGGAGE_PREFIX)]
+    if kept:
+        headers["baggage"] = ",".join(kept).lstrip()
+    else:
+        del headers["baggage"]
 
 
 def read_upload(body: Any) -> bytes:

@@ -27,7 +27,7 @@ class Framing(ABC):
     def parse(self, event: bytes) -> Json | None: ...
 
     def start_before(self, events: bytes, position: int) -> int:
-        """Where an event starts, at or before this position: the later, the less is split."""
+        """The start of some event at or before this position. A later one saves splitting."""
         return 0
 
     def rest(self) -> bytes:

@@ -1,87 +1,107 @@
-"""One HTTP attempt, from finding its format to handing back a response that settles itself."""
+"""Guards one HTTP attempt, from finding its format to returning a response that settles itself."""
 
 import json
 import logging
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from outlay.calls import background, baggage, tunnel
-from outlay.calls.attempt import Attempt, Form
-from outlay.calls.call import MEMORY, Call
-from outlay.calls.flight import Flight, end_failed
+from outlay.calls.attempt import Attempt, Form, strip_baggage
+from outlay.calls.call import Call
+from outlay.calls.caller import Caller
 from outlay.calls.framing import json_object
-from outlay.calls.tap import Tap
+from outlay.calls.replies import ReplyReader
 from outlay.errors import OutlayError
 from outlay.formats import routes
 from outlay.formats.base import Format, Request
-from outlay.hooks.http.sending import Sending
 
 log = logging.getLogger("outlay")
 
+# With these the provider itself says that it did no work. Other 5xx come from gateways, which
+# cannot know.
+_UNBILLED_SERVER_ERRORS = frozenset({500, 501, 503, 529})
+_TIMEOUTS = frozenset({408, 499})
 
-async def guard(attempt: Attempt) -> Any:
+
+async def guard(attempt: Attempt, caller: Caller) -> Any:
     """Send the request if the budget allows, and return the library's own response."""
-    from_sdk = attempt.origin.from_sdk
-    request, is_json = await _describe(attempt)
-    wire_format = routes.find(request) if from_sdk else routes.find_raw(request)
-    earlier_call = None if wire_format else background.resume(request)
-    if not (from_sdk or wire_format or earlier_call):
+    is_sdk = attempt.sender.is_sdk
+    request, is_json = await _describe(attempt, caller)
+    wire_format = routes.find(request) if is_sdk else routes.find_raw(request)
+    earlier_call = None if wire_format else Call.fetched_by(caller, request)
+    if not (is_sdk or wire_format or earlier_call):
         return await attempt.send()
-    baggage.strip(attempt.headers)
+    strip_baggage(attempt.headers)
     try:
-        with Sending(attempt.origin) as sending:
+        with attempt.sending():
             if wire_format:
-                return await _send_billable(attempt, request, wire_format, is_json, sending)
+                return await _send_billable(attempt, caller, request, wire_format, is_json)
             response = await attempt.send()
-            return await _observe(attempt, earlier_call, response) if earlier_call else response
+            return await _watch(attempt, earlier_call, response) if earlier_call else response
     except OutlayError as refusal:
-        if not from_sdk:
-            raise
-        raise tunnel.enter(refusal) from refusal.__cause__
+        raise attempt.to_raise(refusal) from refusal.__cause__
 
 
-async def _describe(attempt: Attempt) -> tuple[Request, bool]:
+def end_failed(call: Call, attempt: Attempt, outcome: BaseException | int | None) -> None:
+    """Give back the hold if the error or status shows that nothing was billed, else charge it."""
+    if isinstance(outcome, BaseException):
+        if attempt.never_connected(outcome):
+            call.release(outcome, sent=False)
+            return
+        outcome = attempt.status_in(outcome) or outcome
+    if not isinstance(outcome, int):
+        call.end(outcome)
+    elif outcome in _UNBILLED_SERVER_ERRORS or (300 <= outcome < 500 and outcome not in _TIMEOUTS):
+        call.release(str(outcome), sent=True)
+    else:
+        call.end(str(outcome))
+
+
+async def _describe(attempt: Attempt, caller: Caller) -> tuple[Request, bool]:
     """The request, and whether its body is JSON."""
-    origin = attempt.origin
+    sender, method, path = attempt.sender, attempt.method, attempt.path
     request = Request(
-        origin.provider, attempt.method, attempt.host, attempt.path, {}, MEMORY, attempt.headers
+        sender.provider, method, attempt.host, path, {}, caller.memory, attempt.headers
     )
-    if not routes.needs_body(request.provider, request.method, request.path):
+    if not routes.needs_body(sender.provider, method, path):
         return request, False
     content = await attempt.content()
     if isinstance(content, Form):
-        request.body = origin.body or content.fields
+        request.body = sender.body or content.fields
         request.size, request.files = content.size, content.files
         return request, False
-    request.body, request.size = origin.body or json_object(content) or {}, len(content)
+    request.body, request.size = sender.body or json_object(content) or {}, len(content)
     return request, bool(request.body)
 
 
 async def _send_billable(
-    attempt: Attempt, request: Request, wire_format: Format, is_json: bool, sending: Sending
+    attempt: Attempt, caller: Caller, request: Request, wire_format: Format, is_json: bool
 ) -> Any:
     rewritable = is_json and attempt.can_rewrite()
     count = partial(_count, attempt, request, wire_format) if rewritable else None
-    call, body = await Call.begin(attempt.mode, request, wire_format, rewritable, count)
-    as_it_is = body is request.body and not attempt.origin.is_rewritten
-    sending.flight = flight = Flight(attempt, call, None if as_it_is else request.body)
+    call, body = await Call.begin(attempt.mode, caller, request, wire_format, rewritable, count)
+    attempt.call = call
     try:
-        if as_it_is:
+        if body is request.body and not attempt.sender.is_rewritten:
             response = await attempt.send()
         else:
-            response = await attempt.send_instead(attempt.origin.encode(body))
+            # Should the library repeat these bytes, the repeat starts from the program's own body.
+            attempt.sender = replace(attempt.sender, body=request.body, is_rewritten=True)
+            response = await attempt.send_instead(attempt.sender.encode(body))
     except BaseException as error:
-        if not flight.was_repeated:
+        if not attempt.was_repeated:
             end_failed(call, attempt, error)
         raise
-    return response if flight.was_repeated else await _observe(attempt, call, response)
+    finally:
+        attempt.call = None
+    return response if attempt.was_repeated else await _watch(attempt, call, response)
 
 
-async def _observe(attempt: Attempt, call: Call, response: Any) -> Any:
+async def _watch(attempt: Attempt, call: Call, response: Any) -> Any:
     status, headers = attempt.head(response)
     if 200 <= status < 300:
-        tap = Tap(call, attempt.mode, headers, attempt.origin.from_sdk)
-        return await attempt.watch(response, tap)
+        reader = ReplyReader(call, attempt.mode, headers, attempt.to_raise)
+        return await attempt.watch(response, reader)
     end_failed(call, attempt, status)
     return response
 
@@ -92,7 +112,7 @@ async def _count(attempt: Attempt, request: Request, wire_format: Format) -> int
         return None
     path, body = counter
     try:
-        response = await attempt.send_instead(attempt.origin.encode(body), attempt.url_for(path))
+        response = await attempt.send_instead(attempt.sender.encode(body), attempt.url_for(path))
         content = await attempt.read(response)
         if attempt.head(response)[0] == 200:
             return wire_format.read_count(json.loads(content), request)

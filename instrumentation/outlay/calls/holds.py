@@ -4,95 +4,79 @@ from collections.abc import Awaitable, Callable
 from time import monotonic
 from typing import Any
 
-from outlay import scopes, session
 from outlay.billing import Demand, Usage
-from outlay.client.channel import Then
-from outlay.errors import BudgetExhausted
+from outlay.calls.caller import Caller, OnSettled
+from outlay.errors import BudgetExhausted, raise_if_refused
 from outlay.modes import Mode
-from outlay.protocol import Message, ToolBudget
+from outlay.protocol import Decision, Reserve, Settle, new_id
+
+# Asks the provider to count a request's input.
+Counter = Callable[[], Awaitable[int | None]]
 
 _FAIL_OPEN_LEASE_MS = 30_000
 
 
 class Hold:
-    """No method blocks, even in a finalizer. `then` later gets the reply, in any thread."""
+    """Room that is reserved for one call. No method waits, so a finalizer may use any of them."""
 
-    __slots__ = ("_decision", "_is_estimate", "_session", "id", "scope", "waited_ms")
-
-    def __init__(
-        self, hold_id: str, scope: scopes.Scope, decision: Message, waited_ms: int
-    ) -> None:
-        self.id, self.scope, self.waited_ms = hold_id, scope, waited_ms
+    def __init__(self, caller: Caller, message: Reserve, decision: Decision) -> None:
+        self.caller = caller
+        self.id = decision.get("id", message["id"])
+        self.waited_ms = message.get("waited_ms", 0)
+        self.cost_nanos = decision.get("held_cost_nanos")
+        self.output_limit = decision.get("output_limit")  # if the request's must be lowered
+        self.tools = decision.get("tools")
+        self.failed_open = "failed_open" in decision
         self._decision = decision
-        self._is_estimate = False
-        self._session = session.current()
-        self._session.leases[hold_id] = session.Lease(decision.get("lease_ms", _FAIL_OPEN_LEASE_MS))
+        self._was_abandoned = False
+        caller.keep_lease(self.id, decision.get("lease_ms", _FAIL_OPEN_LEASE_MS))
 
-    @property
-    def cost_nanos(self) -> int | None:
-        return self._decision.get("held_cost_nanos")
-
-    @property
-    def output_limit(self) -> int | None:
-        """The lower limit that the request must be sent with, if any."""
-        return self._decision.get("output_limit")
-
-    @property
-    def tools(self) -> ToolBudget | None:
-        return self._decision.get("tools")
-
-    @property
-    def failed_open(self) -> bool:
-        return "failed_open" in self._decision
-
-    def settle(self, usage: Usage, cut_short: bool = False, then: Then | None = None) -> None:
-        if self._end() or self._is_estimate:
-            self._is_estimate = False
-            message: Message = {"op": "settle", "id": self.id, "usage": usage}
+    def settle(
+        self, usage: Usage, cut_short: bool = False, on_settled: OnSettled | None = None
+    ) -> None:
+        """Charge what was used. This also corrects the charge for an abandoned hold."""
+        if self.caller.drop_lease(self.id) or self._was_abandoned:
+            self._was_abandoned = False
+            message: Settle = {"op": "settle", "id": self.id, "usage": usage}
             if cut_short:
                 message["cut_short"] = True
-            self._session.tell(message, then=then)
+            self.caller.tell(message, on_settled)
 
-    def abandon(self, then: Then | None = None) -> None:
+    def abandon(self, on_settled: OnSettled | None = None) -> None:
         """Charge the whole hold, as an upper bound."""
-        if self._end():
-            self._is_estimate = True
-            self._session.tell({"op": "settle", "id": self.id}, then=then)
+        if self.caller.drop_lease(self.id):
+            self._was_abandoned = True
+            self.caller.tell({"op": "settle", "id": self.id}, on_settled)
 
     def release(self, sent: bool = False) -> None:
-        """For a request that surely cost nothing."""
-        if self._end():
-            self._session.tell({"op": "release", "id": self.id, "sent": sent})
+        """Give the hold back, for a request that surely cost nothing."""
+        if self.caller.drop_lease(self.id):
+            self.caller.tell({"op": "release", "id": self.id, "sent": sent})
 
     def cut_error(self, partial: Any) -> BudgetExhausted:
         """What to raise when the reply ran into the lowered output limit."""
         return BudgetExhausted(**self._decision["refusal"], partial=partial)
 
-    def _end(self) -> bool:
-        """True for the first caller only."""
-        return self._session.leases.pop(self.id, None) is not None
-
 
 async def reserve(
     mode: Mode,
+    caller: Caller,
     demand: Demand,
     offers_tools: bool = False,
-    count: Callable[[], Awaitable[int | None]] | None = None,
+    count: Counter | None = None,
 ) -> Hold:
-    """`count` gives a counted bound on the whole input. It is the last resort before a refusal."""
-    scope = await scopes.resolve(mode)
-    sidecar = session.current()
-    message: Message = {"op": "reserve", "id": session.new_id(), "demand": demand}
+    """Wait for room, or raise the refusal. The input is counted only if that may avoid one."""
+    message: Reserve = {"op": "reserve", "id": new_id(), "demand": demand}
     if offers_tools:
         message["offers_tools"] = True
     if count:
         message["can_count"] = True
     started = monotonic()
     while True:
-        decision = await sidecar.decide(mode, message, scope, undo="release")
+        decision = await caller.decide(mode, message)
         if decision["decision"] == "granted":
-            return Hold(message["id"], scope, decision, message.get("waited_ms", 0))
-        session.raise_if_refused(decision)
+            return Hold(caller, message, decision)
+        raise_if_refused(decision)
         if decision["decision"] == "wait":
             await mode.sleep(decision["retry_after_ms"] / 1000)
             message["waited_ms"] = int((monotonic() - started) * 1000)

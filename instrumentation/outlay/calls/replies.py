@@ -1,27 +1,108 @@
-"""Reads a reply's body on its way to the caller, and keeps back what must not get there."""
+"""Reads a reply on its way to the program, and keeps back what must not get there."""
 
 import json
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterable, Iterator, Mapping
 
 from outlay.calls.call import Call
 from outlay.calls.framing import AwsEvents, Framing, ServerSentEvents
 from outlay.errors import OutlayError
-from outlay.formats.base import Json, ToolCall
-from outlay.formats.fields import obj, objects
-from outlay.modes import Mode
+from outlay.formats.base import ToolCall
+from outlay.modes import Mode, run_blocking
 
-MEDIA_TYPES = ("audio/", "image/", "video/")
+_MEDIA_TYPES = ("audio/", "image/", "video/")
 
 
-class Body(ABC):
-    """Each method returns the bytes that may go on to the caller now."""
+class ReplyReader:
+    """Stands between a response's bytes and the program, and ends the call however reading ends.
+
+    Read within `with reader`, so that a failure ends the call too.
+    """
+
+    def __init__(
+        self,
+        call: Call,
+        mode: Mode,
+        headers: Mapping[str, str],
+        to_raise: Callable[[OutlayError], BaseException],
+    ) -> None:
+        self._call, self._to_raise = call, to_raise
+        self._is_finished = False
+        call.reply.read_headers(headers)
+        self._body = _body_of(call, mode, headers)
+
+    def __del__(self) -> None:
+        """A stream that is never read is never closed either."""
+        self.close()
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if isinstance(error, Exception):
+            self._call.end(error)
+            self.raise_refusal()
+        elif error is not None:
+            self.close()
+
+    def close(self) -> None:
+        if not self._is_finished:
+            self._call.end(self._body.refusal)
+
+    def iterate(self, source: Iterable[bytes]) -> Iterator[bytes]:
+        can_pass = self._body.can_pass
+        with self:
+            for chunk in source:
+                if can_pass(chunk) or (chunk := run_blocking(self.feed(chunk))):
+                    yield chunk
+            if rest := run_blocking(self.finish()):
+                yield rest
+        self.raise_refusal()
+
+    async def aiterate(self, source: AsyncIterable[bytes]) -> AsyncIterator[bytes]:
+        can_pass, chunks = self._body.can_pass, aiter(source)
+        try:
+            with self:
+                async for chunk in chunks:
+                    if can_pass(chunk) or (chunk := await self.feed(chunk)):
+                        yield chunk
+                if rest := await self.finish():
+                    yield rest
+        finally:
+            if close := getattr(chunks, "aclose", None):
+                await close()
+        self.raise_refusal()
+
+    async def read_all(self, content: bytes) -> bytes:
+        """For a body that the library has read already."""
+        passed = await self.feed(content) + await self.finish()
+        self.raise_refusal()
+        return passed
+
+    async def feed(self, chunk: bytes) -> bytes:
+        """What may go on to the program, now that this chunk has come."""
+        return await self._body.feed(chunk)
+
+    async def finish(self) -> bytes:
+        """The last bytes for the program. `raise_refusal` comes after they are delivered."""
+        rest = await self._body.finish()
+        self._is_finished = True
+        self._call.end(self._body.final_refusal())
+        return rest
+
+    def raise_refusal(self) -> None:
+        if refusal := self._body.final_refusal():
+            raise self._to_raise(refusal) from refusal.__cause__
+
+
+class _Body(ABC):
+    """Each method returns the bytes that may go on to the program now."""
 
     def __init__(self, call: Call, mode: Mode) -> None:
         self.call, self.mode = call, mode
         self.refusal: OutlayError | None = None  # raised once the body has ended
 
-    def is_plain(self, chunk: bytes) -> bool:
+    def can_pass(self, chunk: bytes) -> bool:
         """Whether the chunk can go on as it is, without `feed`. Nearly all of a stream can."""
         return False
 
@@ -42,7 +123,7 @@ class Body(ABC):
                 self.refusal = refusal
 
 
-class Media(Body):
+class _Media(_Body):
     async def feed(self, chunk: bytes) -> bytes:
         return chunk
 
@@ -50,7 +131,7 @@ class Media(Body):
         return b""
 
 
-class Whole(Body):
+class _Whole(_Body):
     """One JSON value. If it might be refused, none of it is delivered until all of it is read."""
 
     def __init__(self, call: Call, mode: Mode) -> None:
@@ -78,19 +159,20 @@ class Whole(Body):
         return content if self._keeps_back and not self.refusal else b""
 
 
-class Events(Body):
-    """A stream. After a cut or a refused tool call it is read on, unseen, for the sake of usage."""
+class _Events(_Body):
+    """A stream. After a cut or a refused tool call, the rest is read for its usage and dropped."""
 
     def __init__(self, call: Call, mode: Mode, framing: Framing) -> None:
         super().__init__(call, mode)
         self._framing = framing
         reply = call.reply
-        # The empty marker is found in every event.
+        # Only events that hold a marker are parsed. The empty marker is found in every event.
         self._markers = (reply.markers or (b"",)) + (reply.tool_markers if call.gates_tools else ())
+        # The stream so far, for the refusal to carry if the lowered output limit cuts it short.
         self._so_far: list[bytes] | None = None if call.hold.output_limit is None else []
         self._stopped = False
 
-    def is_plain(self, chunk: bytes) -> bool:
+    def can_pass(self, chunk: bytes) -> bool:
         if self._stopped or self._framing.unfinished or not chunk.endswith(self._framing.endings):
             return False
         for marker in self._markers:
@@ -108,13 +190,13 @@ class Events(Body):
         if not (marked or self._stopped):
             return events
         start = 0 if self._stopped else self._framing.start_before(events, min(marked))
-        return events[:start] + await self._sift(events[start:])
+        return events[:start] + await self._filter(events[start:])
 
     async def finish(self) -> bytes:
         rest = self._framing.rest()
         if self._so_far is not None:
             self._so_far.append(rest)
-        return await self._sift(rest)
+        return await self._filter(rest)
 
     def final_refusal(self) -> OutlayError | None:
         if self.refusal is None and self.call.was_cut:
@@ -128,7 +210,7 @@ class Events(Body):
                 return True
         return self._stopped
 
-    async def _sift(self, events: bytes) -> bytes:
+    async def _filter(self, events: bytes) -> bytes:
         split = self._framing.split(events)
         return b"".join([e for e in split if not self._matters(e) or await self._passes(e)])
 
@@ -139,33 +221,22 @@ class Events(Body):
         tool_calls = call.reply.read_event(event)
         if call.was_cut:
             self._stopped = True
-            return not (self.refusal or tool_calls) and _has_text(event)
+            # Some hosts send the last of the text in the event that reports the cut.
+            return not (self.refusal or tool_calls) and call.reply.has_text(event)
         if not self._stopped:
             await self._admit(tool_calls)
             self._stopped = self.refusal is not None
         return not (self._stopped or (call.was_prepared and call.reply.hides(event)))
 
 
-def _has_text(event: Json) -> bool:
-    """Gemini and some compatible hosts send the last text in the event that reports the cut."""
-    return any(
-        choice.get("text") or obj(choice.get("delta")).get("content")
-        for choice in objects(event.get("choices"))
-    ) or any(
-        part.get("text")
-        for candidate in objects(event.get("candidates"))
-        for part in objects(obj(candidate.get("content")).get("parts"))
-    )
-
-
-def body_of(call: Call, mode: Mode, headers: Mapping[str, str]) -> Body:
+def _body_of(call: Call, mode: Mode, headers: Mapping[str, str]) -> _Body:
     content_type = headers.get("content-type", "").lower()
     if "amazon.eventstream" in content_type:
-        return Events(call, mode, AwsEvents())
-    if content_type.startswith(MEDIA_TYPES):
-        return Media(call, mode)
+        return _Events(call, mode, AwsEvents())
+    if content_type.startswith(_MEDIA_TYPES):
+        return _Media(call, mode)
     # Not every compatible host labels its streams.
     is_unlabelled = "json" not in content_type and call.reply.request.body.get("stream")
     if is_unlabelled or "event-stream" in content_type:
-        return Events(call, mode, ServerSentEvents())
-    return Whole(call, mode)
+        return _Events(call, mode, ServerSentEvents())
+    return _Whole(call, mode)

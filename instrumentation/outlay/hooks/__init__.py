@@ -1,46 +1,47 @@
-"""Turns the guard on. Every guarded process loads this package, so it imports next to nothing."""
+"""Turns the guard on and off, by patching each library in the table as it is imported.
+
+Every guarded process loads this package, so it imports next to nothing.
+"""
 
 import sys
 
-from outlay.hooks import uncaught
-from outlay.hooks.imports import ImportWatcher, load
+from outlay.hooks import table
+from outlay.hooks.imports import ImportWatcher
+from outlay.hooks.libraries import Library
+from outlay.scopes import process_run
 
-_HOOK_TABLES = (
-    "outlay.hooks.sdks:HOOKS",
-    "outlay.hooks.frameworks:HOOKS",
-    "outlay.hooks.context:HOOKS",
-)
-
-watcher = ImportWatcher()
+_watcher = ImportWatcher()
+_libraries: dict[table.Row, Library] = {}
 
 
 def is_active() -> bool:
-    return watcher in sys.meta_path
+    return _watcher in sys.meta_path
 
 
 def activate() -> None:
-    """Patch each supported library that is loaded, and the others as they are imported."""
     if is_active():
         return
-    sys.meta_path.insert(0, watcher)
+    sys.meta_path.insert(0, _watcher)
     try:
-        uncaught.install()
-        watcher.watch("threading", "outlay.hooks.uncaught:install_for_threads")
-        watcher.watch("os", "outlay.scopes.process_run:install")
-        for table in _HOOK_TABLES:
-            for module, hook in load(table).items():
-                watcher.watch(module, hook)
+        process_run.claim()  # now, so that every child of this process inherits it
+        for row in table.ROWS:
+            add(row)
     except BaseException:
-        # Half a guard must not pass for a whole one when the caller tries again.
+        # Half a guard must not pass for a whole one when the program tries again.
         deactivate()
         raise
 
 
+def add(row: table.Row) -> None:
+    """Set this row's hooks, unless they are set already or the guard is off."""
+    if row not in _libraries and is_active():
+        _libraries[row] = library = Library(row, _watcher)
+        library.watch()
+
+
 def deactivate() -> None:
-    if not is_active():
-        return
-    sys.meta_path.remove(watcher)
-    watcher.hooks.clear()
-    uncaught.uninstall()
-    if patching := sys.modules.get("outlay.hooks.patching"):
-        patching.unpatch_all()
+    if is_active():
+        sys.meta_path.remove(_watcher)
+    _watcher.clear()
+    while _libraries:
+        _libraries.popitem()[1].unpatch()

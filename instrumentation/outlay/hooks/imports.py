@@ -1,7 +1,7 @@
 """Calls a function once a module is imported.
 
-wrapt can do this too, but importing it would triple the start-up time of a small program. It
-also forgets a hook that failed, so that a second import would succeed unguarded.
+wrapt can do this too, but it is slow to import, and it forgets a callback that failed, so that a
+second import would succeed unguarded.
 """
 
 from __future__ import annotations
@@ -10,10 +10,12 @@ import sys
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Sequence
+    from collections.abc import Callable, Sequence
     from importlib.machinery import ModuleSpec
     from types import ModuleType
     from typing import Any
+
+    Callback = Callable[[ModuleType], None]
 
 
 def load(reference: str) -> Any:
@@ -23,22 +25,39 @@ def load(reference: str) -> Any:
 
 
 class ImportWatcher:
-    """A finder for `sys.meta_path`. If a hook raises, the import fails."""
+    """A finder for `sys.meta_path`. If a callback raises, the import fails."""
 
     def __init__(self) -> None:
-        self.hooks: dict[str, list[str]] = {}
+        self._by_module: dict[str, list[Callback]] = {}
+        self._by_package: dict[str, list[Callback]] = {}
         self._finding: set[str] = set()
 
-    def watch(self, module: str, hook: str) -> None:
-        self.hooks.setdefault(module, []).append(hook)
+    def watch(self, module: str, callback: Callback) -> None:
+        """Call back when the module has been loaded, which may be now."""
+        self._by_module.setdefault(module, []).append(callback)
         if loaded := sys.modules.get(module):
-            load(hook)(loaded)
+            callback(loaded)
+
+    def watch_package(self, package: str, callback: Callback) -> None:
+        """Call back for each module of the package, since a namespace package has no code."""
+        self._by_package.setdefault(package, []).append(callback)
+        if loaded := sys.modules.get(package):
+            callback(loaded)
+
+    def unwatch_package(self, package: str, callback: Callback) -> None:
+        self._by_package[package] = [each for each in self._by_package[package] if each != callback]
+
+    def clear(self) -> None:
+        self._by_module.clear()
+        self._by_package.clear()
 
     def find_spec(
         self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
     ) -> ModuleSpec | None:
+        package = name.rpartition(".")[0]
+        callbacks = self._by_package.get(package, []) + self._by_module.get(name, [])
         # Finders run under the global import lock, so a name in `_finding` is this thread's own.
-        if name not in self.hooks or name in self._finding:
+        if not callbacks or name in self._finding:
             return None
         self._finding.add(name)
         try:
@@ -47,14 +66,14 @@ class ImportWatcher:
         finally:
             self._finding.remove(name)
         if spec and spec.loader:
-            spec.loader = _HookedLoader(spec.loader, self.hooks[name])  # type: ignore[assignment]
+            spec.loader = _CallingLoader(spec.loader, callbacks)  # type: ignore[assignment]
         return spec
 
 
-class _HookedLoader:
-    def __init__(self, loader: Any, hooks: list[str]) -> None:
+class _CallingLoader:
+    def __init__(self, loader: Any, callbacks: list[Callback]) -> None:
         self._loader = loader
-        self._hooks = hooks
+        self._callbacks = callbacks
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._loader, name)
@@ -62,5 +81,5 @@ class _HookedLoader:
     def exec_module(self, module: Any) -> None:
         module.__loader__ = module.__spec__.loader = self._loader
         self._loader.exec_module(module)
-        for hook in self._hooks:
-            load(hook)(module)
+        for callback in self._callbacks:
+            callback(module)

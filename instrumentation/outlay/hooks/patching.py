@@ -1,120 +1,117 @@
-"""Wraps functions of other libraries, after checking that they are still what a hook expects."""
+"""The only code that changes another library, and that undoes those changes.
 
-import inspect
-import threading
-from collections.abc import Callable, Coroutine, Iterable
-from dataclasses import dataclass
-from functools import wraps
-from typing import Any
+It does not use wrapt, whose import would triple the start-up time of a small program.
+"""
 
-import wrapt
+from __future__ import annotations
 
-from outlay.errors import ConfigError
-from outlay.modes import Mode, run_blocking
+import sys
 
-# Called as wrapt calls it: (wrapped, instance, args, kwargs).
-Wrapper = Callable[[Any, Any, Any, Any], Any]
-Hook = Callable[[Mode, Any, Any, Any, Any], Coroutine[Any, Any, Any]]
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable, Iterable
+    from typing import Any
 
-# By package, the releases that its hooks are known to fit.
-SUPPORTED = {
-    "openai": "openai>=1.60,<4",
-    "anthropic": "anthropic>=0.49,<3",
-    "google": "google-genai>=1.75,<4",
-    "botocore": "botocore>=1.35,<2",
-    "aiobotocore": "aiobotocore>=3,<4",
-    "httpx": "httpx>=0.23,<1",
-    "httpx2": "httpx2>=2,<3",
-    "requests": "requests>=2.29,<3",
-    "urllib3": "urllib3>=1.26,<3",
-    "aiohttp": "aiohttp>=3.12,<4",
-    "websockets": "websockets>=13,<18",
-    "mcp": "mcp>=2,<3",
-    "agents": "openai-agents>=0.30,<1",
-    "langchain": "langchain>=1,<2",
-    "langchain_core": "langchain-core>=1,<2",
-    "langgraph": "langgraph>=1,<2",
-    "pydantic_ai": "pydantic-ai-slim>=2,<3",
-}
+_MethodType = type((lambda: None).__get__(sys))  # `types` is not loaded at start-up
+_INHERITED = object()
 
 
-@dataclass
-class _Patch:
-    owner: Any
-    name: str
-    inherited: bool
-    installed: Any = None
-    active: bool = True
-
-    def __bool__(self) -> bool:
-        """wrapt asks at every call, and goes straight to the original once this is false."""
-        return self.active
+class Misfit(Exception):
+    """A library is not what its hook expects."""
 
 
-_patches: dict[tuple[int, str, str], _Patch] = {}
-_lock = threading.RLock()
+class Patcher:
+    """The patches on one library, which are removed together."""
 
+    def __init__(self) -> None:
+        self._patches: list[tuple[Any, str, _Patch]] = []
 
-def patch(owner: Any, name: str, wrapper: Wrapper, expects: Iterable[str] = ()) -> None:
-    """Wrap `owner.name`, which must have the parameters in `expects`. A repeat does nothing."""
-    author = getattr(wrapper, "func", wrapper)
-    label = getattr(author, "__qualname__", type(author).__qualname__)
-    key = (id(owner), name, f"{author.__module__}.{label}")
-    with _lock:
-        if key in _patches:
+    def wrap(
+        self, owner: Any, name: str, hook: Callable[..., Any], expects: Iterable[str] = ()
+    ) -> None:
+        """From now on, `owner.name(...)` calls `hook(original, ...)`. A repeat does nothing.
+
+        For a method, the instance is the first argument after `original`, and must be passed on.
+        The function must have the parameters in `expects`.
+        """
+        original = require(owner, name, expects)
+        stored = next((vars(each)[name] for each in _owners(owner) if name in vars(each)), None)
+        decorator: Any = None
+        if isinstance(stored, classmethod | staticmethod):
+            decorator, original = type(stored), stored.__func__
+        if type(original) is _Patch and _name_of(original._hook) == _name_of(hook):
             return
-        check_fit(owner, name, expects)
-        applied = _Patch(owner, name, inherited=name not in vars(owner))
-        original = inspect.getattr_static(owner, name)
-        applied.installed = wrapt.FunctionWrapper(original, wrapper, applied)
-        setattr(owner, name, applied.installed)
-        _patches[key] = applied
+        patch = _Patch(original, hook, vars(owner).get(name, _INHERITED))
+        if isinstance(owner, type(sys)):
+            patch.__module__, patch.__qualname__ = owner.__name__, name  # where pickle looks for it
+        setattr(owner, name, decorator(patch) if decorator else patch)
+        self._patches.append((owner, name, patch))
+
+    def undo(self) -> None:
+        """A patch that another library has since wrapped cannot be removed. It is switched off."""
+        while self._patches:
+            owner, name, patch = self._patches.pop()
+            patch._hook = None
+            stored = vars(owner).get(name)
+            while type(found := getattr(stored, "__func__", stored)) is _Patch and not found._hook:
+                stored = found._replaced
+                if stored is _INHERITED:
+                    delattr(owner, name)
+                else:
+                    setattr(owner, name, stored)
 
 
-def patch_in(mode: Mode, owner: Any, name: str, hook: Hook, expects: Iterable[str] = ()) -> None:
-    """Like `patch`, with a hook that is written once for blocking and async functions."""
+def require(owner: Any, name: str, expects: Iterable[str] = ()) -> Any:
+    """An attribute that a hook needs. If it is a function, it must have these parameters."""
+    if not hasattr(owner, name):
+        raise Misfit(f"{_name_of(owner)}.{name} is gone")
+    found = getattr(owner, name)
+    if expects:
+        from inspect import signature
 
-    @wraps(hook)
-    def wrapper(wrapped: Any, instance: Any, args: Any, kwargs: Any) -> Any:
-        work = hook(mode, wrapped, instance, args, kwargs)
-        return run_blocking(work) if mode.blocking else work
-
-    patch(owner, name, wrapper, expects)
-
-
-def unpatch_all() -> None:
-    """Remove every patch. One that another library has wrapped since stays, switched off."""
-    with _lock:
-        while _patches:
-            _, applied = _patches.popitem()
-            applied.active = False
-            if vars(applied.owner).get(applied.name) is not applied.installed:
-                continue
-            if applied.inherited:
-                delattr(applied.owner, applied.name)
-            else:
-                setattr(applied.owner, applied.name, applied.installed.__wrapped__)
+        if missing := ", ".join(sorted(set(expects) - signature(found).parameters.keys())):
+            raise Misfit(f"{_name_of(owner)}.{name} no longer takes {missing}")
+    return found
 
 
-def check_fit(owner: Any, name: str, expects: Iterable[str] = ()) -> None:
-    function = getattr(owner, name, None)
-    if not callable(function):
-        raise misfit(owner, f"{name} is gone")
-    if expects and (missing := set(expects) - set(inspect.signature(function).parameters)):
-        raise misfit(owner, f"{name} no longer takes {', '.join(sorted(missing))}")
+class _Patch:
+    """Stands in for a function, and passes for it with `inspect`, `pickle` and `unittest.mock`."""
+
+    __slots__ = ("__dict__", "__weakref__", "_hook", "_replaced")
+    __qualname__: str
+
+    def __init__(self, original: Any, hook: Callable[..., Any] | None, replaced: object) -> None:
+        vars(self).update(getattr(original, "__dict__", {}))
+        self.__wrapped__, self._hook, self._replaced = original, hook, replaced
+        self.__doc__, self.__module__ = original.__doc__, getattr(original, "__module__", "")
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        if hook := self._hook:
+            return hook(self.__wrapped__, *args, **kwargs)
+        return self.__wrapped__(*args, **kwargs)
+
+    def __get__(self, instance: object, owner: object = None) -> Any:
+        # A built-in function, such as `os.system`, does not become a method of a class.
+        is_method = instance is not None and hasattr(self.__wrapped__, "__get__")
+        return _MethodType(self, instance) if is_method else self
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.__wrapped__, name)
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> Any:
+        return self.__wrapped__.__class__
+
+    def __reduce__(self) -> str:
+        return self.__qualname__
 
 
-def part(module: Any, name: str) -> Any:
-    """A class or function that a hook needs from a module."""
-    check_fit(module, name)
-    return getattr(module, name)
+def _owners(owner: Any) -> tuple[Any, ...]:
+    return getattr(owner, "__mro__", (owner,))
 
 
-def misfit(owner: Any, problem: str) -> ConfigError:
-    is_module = inspect.ismodule(owner)
-    where = owner.__name__ if is_module else f"{owner.__module__}.{owner.__qualname__}"
-    package = where.partition(".")[0]
-    mend = "Upgrade outlay"
-    if package in SUPPORTED:
-        mend += f", or run: pip install '{SUPPORTED[package]}'"
-    return ConfigError(f"Outlay cannot guard this version of {package}: {where}.{problem}. {mend}")
+def _name_of(thing: Any) -> str:
+    if isinstance(thing, type(sys)):
+        return thing.__name__
+    # A callable with no name of its own is the same only as itself.
+    return f"{getattr(thing, '__module__', '')}.{getattr(thing, '__qualname__', id(thing))}"

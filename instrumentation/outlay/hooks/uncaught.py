@@ -10,40 +10,25 @@ if TYPE_CHECKING:
     from types import ModuleType, TracebackType
     from typing import Any
 
-# The owner of an `excepthook`, the hook that it had, and ours.
-_replaced: list[tuple[Any, Any, Any]] = []
+    from outlay.hooks.patching import Patcher
 
 
-def install() -> None:
-    previous = sys.excepthook
-
-    def report(_: type[BaseException], error: BaseException, trace: TracebackType | None) -> None:
-        if (rest := _report_refusals(error)) is not None:
-            previous(type(rest), rest, trace)
-
-    _replace_hook(sys, report)
+def install(patcher: Patcher, _: ModuleType) -> None:
+    patcher.wrap(sys, "excepthook", _report)
 
 
-def install_for_threads(threading: ModuleType) -> None:
-    previous = threading.excepthook
-
-    def report(args: Any) -> None:
-        if args.exc_value is None or _report_refusals(args.exc_value) is not None:
-            previous(args)
-
-    _replace_hook(threading, report)
+def install_threads(patcher: Patcher, threading: ModuleType) -> None:
+    patcher.wrap(threading, "excepthook", _report_in_thread)
 
 
-def uninstall() -> None:
-    while _replaced:
-        owner, previous, ours = _replaced.pop()
-        if owner.excepthook is ours:
-            owner.excepthook = previous
+def _report(previous: Any, _: object, error: BaseException, trace: TracebackType | None) -> None:
+    if (rest := _report_refusals(error)) is not None:
+        previous(type(rest), rest, trace)
 
 
-def _replace_hook(owner: Any, hook: Any) -> None:
-    _replaced.append((owner, owner.excepthook, hook))
-    owner.excepthook = hook
+def _report_in_thread(previous: Any, failure: Any) -> None:
+    if failure.exc_value is None or _report_refusals(failure.exc_value) is not None:
+        previous(failure)
 
 
 def _report_refusals(error: BaseException) -> BaseException | None:

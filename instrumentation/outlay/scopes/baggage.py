@@ -15,8 +15,8 @@ MEMBER = "outlay.scope"
 MAX_MEMBER_BYTES = 4096
 
 
-def member_for(path: Iterable[ScopeSpec]) -> str:
-    packed = zlib.compress(json.dumps(list(path), separators=(",", ":")).encode())
+def member_for(scopes: Iterable[ScopeSpec]) -> str:
+    packed = zlib.compress(json.dumps(list(scopes), separators=(",", ":")).encode())
     member = f"{MEMBER}={base64.urlsafe_b64encode(packed).decode().rstrip('=')}"
     if len(member) > MAX_MEMBER_BYTES:
         raise ConfigError(
@@ -26,19 +26,19 @@ def member_for(path: Iterable[ScopeSpec]) -> str:
     return member
 
 
-def path_in(value: str) -> tuple[ScopeSpec, ...]:
+def scopes_in(value: str) -> tuple[ScopeSpec, ...]:
     try:
         packed = base64.urlsafe_b64decode(value + "==") if len(value) < MAX_MEMBER_BYTES else b""
-        path = tuple(json.loads(zlib.decompressobj().decompress(packed, MAX_MESSAGE_BYTES)))
-        if path and all(spec["kind"] and spec["id"] for spec in path):
-            return path
+        scopes = tuple(json.loads(zlib.decompressobj().decompress(packed, MAX_MESSAGE_BYTES)))
+        if scopes and all(scope["kind"] and scope["id"] for scope in scopes):
+            return scopes
     except (ValueError, TypeError, KeyError, RecursionError, zlib.error):
         pass
     raise ConfigError(f"The caller's baggage has a damaged {MEMBER} member.")
 
 
 def with_member(headers: Iterable[str], member: str | None) -> str:
-    """One header of the others' members and ours. Ours is first, as receivers drop from the end."""
+    """Join the headers, with this as Outlay's member. It goes first, as receivers drop the last."""
     members = (each.strip() for header in headers for each in header.split(","))
     others = [each for each in members if each.partition("=")[0].rstrip() != MEMBER]
     return ",".join(filter(None, [member, *others]))

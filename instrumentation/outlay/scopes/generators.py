@@ -8,25 +8,25 @@ from typing import Any, Protocol
 from outlay.modes import ASYNC, BLOCKING, Mode, run_blocking
 
 
-class Stay(Protocol):
-    """The time that a generator spends in a scope."""
+class Opened(Protocol):
+    """Scopes that stay open for as long as a generator runs."""
 
     def inside(self) -> AbstractContextManager[None]:
-        """Encloses each of its steps."""
+        """Encloses each of the generator's steps."""
 
-    def end(self, error: BaseException | None = None) -> None: ...
-
-
-Begin = Callable[[Mode], Coroutine[Any, Any, Stay]]
+    def close(self, error: BaseException | None = None) -> None: ...
 
 
-def kept(generator: Generator[Any, Any, Any], begin: Begin) -> Generator[Any, Any, Any]:
-    """`begin` is called at the first step. Values and exceptions pass through both ways."""
-    stay = run_blocking(begin(BLOCKING))
+Open = Callable[[Mode], Coroutine[Any, Any, Opened]]
+
+
+def in_scope(generator: Generator[Any, Any, Any], open_scopes: Open) -> Generator[Any, Any, Any]:
+    """`open_scopes` is called at the first step. Values and exceptions pass through both ways."""
+    opened = run_blocking(open_scopes(BLOCKING))
     resume: Callable[[Any], Any] = generator.send
     given: Any = None
     while True:
-        has_yielded, value = run_blocking(_step(BLOCKING, stay, resume, given))
+        has_yielded, value = run_blocking(_step(BLOCKING, opened, resume, given))
         if not has_yielded:
             return value
         try:
@@ -35,12 +35,14 @@ def kept(generator: Generator[Any, Any, Any], begin: Begin) -> Generator[Any, An
             resume, given = generator.throw, error
 
 
-async def kept_async(generator: AsyncGenerator[Any, Any], begin: Begin) -> AsyncGenerator[Any, Any]:
-    stay = await begin(ASYNC)
-    resume: Callable[[Any], Any] = _start_unwatched
+async def in_scope_async(
+    generator: AsyncGenerator[Any, Any], open_scopes: Open
+) -> AsyncGenerator[Any, Any]:
+    opened = await open_scopes(ASYNC)
+    resume: Callable[[Any], Any] = _start_hidden
     given: Any = generator
     while True:
-        has_yielded, value = await _step(ASYNC, stay, resume, given)
+        has_yielded, value = await _step(ASYNC, opened, resume, given)
         if not has_yielded:
             return
         try:
@@ -49,8 +51,8 @@ async def kept_async(generator: AsyncGenerator[Any, Any], begin: Begin) -> Async
             resume, given = generator.athrow, error
 
 
-def _start_unwatched(generator: AsyncGenerator[Any, Any]) -> Awaitable[Any]:
-    """Its keeper closes it. The event loop would race to do so too, outside the scope."""
+def _start_hidden(generator: AsyncGenerator[Any, Any]) -> Awaitable[Any]:
+    """Hide the generator from the event loop, which would close it outside its scope."""
     hooks = sys.get_asyncgen_hooks()
     sys.set_asyncgen_hooks(firstiter=None, finalizer=lambda _: None)
     try:
@@ -59,15 +61,15 @@ def _start_unwatched(generator: AsyncGenerator[Any, Any]) -> Awaitable[Any]:
         sys.set_asyncgen_hooks(*hooks)
 
 
-async def _step(mode: Mode, stay: Stay, resume: Any, given: Any) -> tuple[bool, Any]:
+async def _step(mode: Mode, opened: Opened, resume: Any, given: Any) -> tuple[bool, Any]:
     """Whether the generator yielded, and what it yielded or returned."""
     try:
-        with stay.inside():
-            # Not through `mode.call`: a StopIteration cannot leave a coroutine.
+        with opened.inside():
+            # This avoids `mode.call`, since a StopIteration cannot pass through a coroutine.
             return True, resume(given) if mode.blocking else await resume(given)
     except (StopIteration, StopAsyncIteration) as finished:
-        stay.end()
+        opened.close()
         return False, getattr(finished, "value", None)
     except BaseException as error:
-        stay.end(error)
+        opened.close(error)
         raise

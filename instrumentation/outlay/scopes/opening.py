@@ -1,71 +1,71 @@
-"""The time between opening a scope and closing it."""
+"""Opens scopes, and closes them when their work ends."""
 
+import os
 from typing import Self
-from weakref import WeakKeyDictionary
 
-from outlay import scopes, session
-from outlay.errors import BudgetExhausted
+from outlay.errors import BudgetExhausted, raise_if_refused
 from outlay.modes import Mode
 from outlay.protocol import ScopeSpec
-from outlay.scopes import Scope
-from outlay.scopes.placement import Placement
-
-# By refusal, the subagent that it ended last.
-ended_subagents: WeakKeyDictionary[BudgetExhausted, ScopeSpec] = WeakKeyDictionary()
+from outlay.scopes.current import Inside
+from outlay.scopes.path import AGENT_KINDS, ScopePath
+from outlay.scopes.process import Scopes
 
 
-class Visit:
-    """Closes the scopes that it added to its parent, innermost first, when it ends."""
+class OpenScopes:
+    """The scopes that one piece of work has added under a parent. They are closed together."""
 
-    def __init__(self, parent: Scope) -> None:
-        self.scope = parent
-        self._added: list[Scope] = []
-        self._session = session.current()
+    def __init__(self, scopes: Scopes, parent: ScopePath) -> None:
+        self.path = parent
+        self._scopes = scopes
+        self._added: list[ScopePath] = []
+        self._pid = os.getpid()
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
-        self.end(error)
+        self.close(error)
 
-    def inside(self) -> Placement:
-        return Placement(self.scope)
+    def inside(self) -> Inside:
+        return Inside(self.path)
 
-    def descend(self, spec: ScopeSpec) -> None:
-        """With no round trip: the ledger makes a scope's account when a request first names it."""
-        parent, self.scope = self.scope, self.scope.child(spec)
-        if len(self.scope.path) > len(parent.path):
-            self._added.append(self.scope)
+    def add(self, scope: ScopeSpec) -> None:
+        """This takes no round trip. The ledger makes an account when a request first needs it."""
+        parent, self.path = self.path, self.path.child(scope)
+        if self.path.depth > parent.depth:
+            self._added.append(self.path)
 
-    async def open(self, mode: Mode, spec: ScopeSpec, model: str | None = None) -> None:
-        """Descend now, so that a run takes its turn, a clock starts and limits are checked."""
-        scope = self.scope.child(spec)
-        decision = await self._session.decide(mode, {"op": "open", "model": model}, scope)
-        session.raise_if_refused(decision)
+    async def open(self, mode: Mode, scope: ScopeSpec, model: str | None = None) -> None:
+        """Add a scope and ask the sidecar, so that its turn is taken and its clock starts now."""
+        path = self.path.child(scope)
+        decision = await self._scopes.client.decide(mode, {"op": "open", "model": model}, path)
+        raise_if_refused(decision)
         # The ledger keeps the lowest limits that the scope was ever opened with.
-        if len(scope.path) > len(self.scope.path) and (stored := decision.get("limits")):
-            spec = spec | {"limits": stored}
-        self.descend(spec)
+        if path.depth > self.path.depth and (stored := decision.get("limits")):
+            scope = scope | {"limits": stored}
+        self.add(scope)
 
-    def end(self, error: BaseException | None = None) -> None:
-        closing = scopes.closing(_is_failure(error))
+    def close(self, error: BaseException | None = None) -> None:
         while self._added:
-            scope = self._added.pop()
-            if scope.path[-1]["kind"] == "subagent" and (refusal := refusal_in(error)):
-                ended_subagents[refusal] = scope.path[-1]
-            self._session.tell(closing, scope)
+            path = self._added.pop()
+            if path.scopes[-1]["kind"] == "subagent" and (refusal := refusal_in(error)):
+                self._scopes.stopped_subagents[refusal] = path.scopes[-1]
+            if os.getpid() == self._pid:  # a forked child leaves them to its parent
+                self._scopes.close(path, _is_failure(error))
 
 
-async def open_scope(mode: Mode, spec: ScopeSpec, model: str | None = None) -> Visit:
+async def open_scope(
+    mode: Mode, scopes: Scopes, scope: ScopeSpec, model: str | None = None
+) -> OpenScopes:
     """Open or resume a scope under the current one, without making it current."""
-    rules = await session.current().rules(mode)
-    parent = scopes.surroundings(rules)
-    if spec["kind"] in scopes.AGENT_KINDS:
+    rules = await scopes.client.rules(mode)
+    parent = scopes.with_baggage(rules)
+    if scope["kind"] in AGENT_KINDS:
         parent = scopes.with_run(parent, rules)
-    await scopes.begin_runs(mode, parent)
-    visit = Visit(parent)
-    await visit.open(mode, spec, model)
-    return visit
+    await scopes.start_runs(mode, parent)
+    opened = OpenScopes(scopes, parent)
+    await opened.open(mode, scope, model)
+    return opened
 
 
 def refusal_in(error: BaseException | None) -> BudgetExhausted | None:

@@ -1,16 +1,12 @@
-"""Lets a process that no run was named for share its own run with all its descendants."""
+"""Lets a process that was given no run share a run of its own with all its descendants."""
 
 import os
 
 VARIABLE = "OUTLAY_PROCESS_RUN"
 
 
-def install(_: object) -> None:
-    process_run()
-
-
-def process_run() -> tuple[str, bool]:
-    """The run's id, and whether this process began it. `exec` keeps the pid, and so the claim."""
+def claim() -> tuple[str, bool]:
+    """The run's id, and whether this process began it. After `exec` it is the same process."""
     if not os.environ.get(VARIABLE):
         os.environ[VARIABLE] = f"{os.getpid()}:{os.urandom(12).hex()}"
     pid, _, run_id = os.environ[VARIABLE].rpartition(":")

@@ -2,19 +2,20 @@
 
 import json
 import logging
+from collections.abc import Mapping
 from contextlib import suppress
 from datetime import datetime
 from time import monotonic
-from typing import Any, Literal
+from typing import Any
 
-from outlay import scopes, session, spans
+from outlay.client.messages import Client
 from outlay.errors import SidecarUnavailable
-from outlay.modes import ASYNC, BLOCKING, Mode, run_blocking
-from outlay.protocol import MAX_REASON_LENGTH, Message, ToolCount
-from outlay.scopes import Scope
-from outlay.tools.count import read_budget
-from outlay.tools.effects import REQUEST_BUDGET
+from outlay.modes import Mode
+from outlay.protocol import MAX_REASON_LENGTH, Approval, RequestBudget, ToolCount, new_id
+from outlay.scopes.path import ScopePath
+from outlay.tools.known import REQUEST_BUDGET
 from outlay.tools.notices import as_shown
+from outlay.tools.operations import Tools
 
 log = logging.getLogger("outlay")
 
@@ -46,50 +47,32 @@ _HINTS = {
 }
 
 
-def request_budget(
-    reason: str, amount: int = 1, effect: Literal["write", "destructive"] = "write"
-) -> str:
-    """Ask for more write or destructive tool calls, and wait until that is approved or denied."""
-    return run_blocking(ask(BLOCKING, {"reason": reason, "amount": amount, "effect": effect}))
-
-
-async def arequest_budget(
-    reason: str, amount: int = 1, effect: Literal["write", "destructive"] = "write"
-) -> str:
-    """Ask for more write or destructive tool calls, and wait until that is approved or denied."""
-    return await ask(ASYNC, {"reason": reason, "amount": amount, "effect": effect})
-
-
-# The SDKs' tool runners name a tool after its function.
-arequest_budget.__name__ = REQUEST_BUDGET
-
-
-async def ask(mode: Mode, arguments: dict[str, Any]) -> str:
+async def request_budget(mode: Mode, tools: Tools, arguments: Mapping[str, Any]) -> str:
     """The tool's result, as JSON. The arguments are the model's, and so may be anything."""
     reason, amount = arguments.get("reason"), arguments.get("amount", 1)
     effect = arguments.get("effect", "write")
     if problem := _problem_with(reason, amount, effect):
         return json.dumps({"error": "InvalidArguments", "hint": problem})
-    scope = await scopes.resolve(mode)
-    if not (await session.current().rules(mode))["approvals"]:
+    path = await tools.scopes.resolve(mode)
+    if not (await tools.client.rules(mode))["approvals"]:
         return json.dumps(
             {"status": "denied", "note": "Approvals are off.", "hint": _HINTS["denied"]}
         )
 
-    message = {
+    message: RequestBudget = {
         "op": "request_budget",
-        "id": session.new_id(),
+        "id": new_id(),
         "effect": effect,
         "amount": amount,
         "reason": str(reason)[:MAX_REASON_LENGTH],
     }
     attributes = {
-        "outlay.run.id": scope.run_id,
+        "outlay.run.id": path.run_id,
         "outlay.tool.effect": effect,
         "outlay.approval.amount": amount,
     }
-    with spans.current("outlay.approval", attributes) as span:
-        approval, count = await _own_verdict(mode, scope, message)
+    with tools.tracer.current("outlay.approval", attributes) as span:
+        approval, count = await _own_verdict(mode, tools.client, path, message)
         span.set(
             {"outlay.approval.id": approval["id"], "outlay.approval.status": approval["status"]}
         )
@@ -107,28 +90,31 @@ def _problem_with(reason: object, amount: object, effect: object) -> str | None:
 
 
 async def _own_verdict(
-    mode: Mode, scope: Scope, message: Message
-) -> tuple[Message, ToolCount | None]:
-    """With the count after it. A run has one request at a time, so this may join another first."""
+    mode: Mode, client: Client, path: ScopePath, message: RequestBudget
+) -> tuple[Approval, ToolCount | None]:
+    """The verdict, and the count of tool calls after it.
+
+    A run has one request at a time, so the sidecar may answer with another that is pending. If that
+    one's verdict is of no use to this caller, it asks again.
+    """
     while True:
-        approval, count = await _verdict(mode, scope, message), None
+        approval, count = await _verdict(mode, client, path, message), None
         with suppress(SidecarUnavailable):
-            count = (await read_budget(mode, scope)).get(message["effect"])
+            count = (await client.remaining(mode, path))["tools"].get(message["effect"])
         left_none = approval["status"] == "approved" and count and not count["remaining"]
         was_no_help = approval["effect"] != message["effect"] or left_none
         if approval["id"] == message["id"] or not was_no_help:
             return approval, count
 
 
-async def _verdict(mode: Mode, scope: Scope, message: Message) -> Message:
-    """Once the request is filed, the sidecar may be away for as long as it can stay pending."""
-    sidecar = session.current()
-    approval = await sidecar.ask(mode, message, scope)
+async def _verdict(mode: Mode, client: Client, path: ScopePath, message: RequestBudget) -> Approval:
+    """File the request and poll it. An outage of the sidecar is waited out until it expires."""
+    approval = await client.request_budget(mode, message, path)
     if approval["status"] != "pending":
         return approval
     log.warning(
         "Run %r is waiting for more budget. Answer with `outlay approve %s` or `outlay deny %s`.",
-        *(scope.run_id, approval["id"], approval["id"]),
+        *(path.run_id, approval["id"], approval["id"]),
     )
     requested, expires = map(
         datetime.fromisoformat, (approval["requested_at"], approval["expires_at"])
@@ -138,15 +124,15 @@ async def _verdict(mode: Mode, scope: Scope, message: Message) -> Message:
         await mode.sleep(pause_s)
         pause_s = min(pause_s * 1.5, _LONGEST_PAUSE_S)
         try:
-            approval = await sidecar.ask(mode, message | {"id": approval["id"]}, scope)
+            approval = await client.request_budget(mode, message | {"id": approval["id"]}, path)
         except SidecarUnavailable:
             if monotonic() > deadline:
                 return approval | {"status": "timed_out"}
     return approval
 
 
-def _result(approval: Message, count: ToolCount | None) -> dict[str, Any]:
-    result = {"status": approval["status"], "effect": approval["effect"]}
+def _result(approval: Approval, count: ToolCount | None) -> dict[str, Any]:
+    result: dict[str, Any] = {"status": approval["status"], "effect": approval["effect"]}
     if count:
         result["budget"] = as_shown(count)
     if approval["note"]:

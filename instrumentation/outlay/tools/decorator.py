@@ -1,26 +1,25 @@
-"""Guards plain functions: the `tool` decorator, and a dispatcher for hand-written loops."""
+"""Guards a plain function as a tool."""
 
 import inspect
-import json
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import wraps
-from typing import Any, TypeVar, overload
+from typing import Any
 
 from outlay.errors import ConfigError
 from outlay.modes import ASYNC, BLOCKING, Mode, run_blocking
 from outlay.protocol import MAX_ID_LENGTH, Effect
-from outlay.tools import known
-from outlay.tools.approval import arequest_budget, request_budget
-from outlay.tools.effects import REQUEST_BUDGET, STRICTEST_FIRST, KeyRule, Tool
 from outlay.tools.keys import KEY_PARAMETER
+from outlay.tools.known import STRICTEST_FIRST, KeyRule, Registry, Tool
 from outlay.tools.notices import ToolRefusal
-from outlay.tools.operations import Operation, perform, turn_away
+from outlay.tools.operations import Operation, Tools
 
-T = TypeVar("T")
-Function = Callable[..., T]
+Function = Callable[..., Any]
+# A function is decorated when it is defined, and the guard may be set up only after that.
+GetTools = Callable[[], Tools]
 
-# `functools.wraps` copies it, so it is still found under other decorators.
+# The attribute that holds a decorated function's `Tool`. `functools.wraps` copies it, so it is
+# still found under other decorators.
 DECLARATION = "__outlay_tool__"
 
 
@@ -32,10 +31,10 @@ def describe(name: str, *functions: object) -> Tool:
     return Tool(name)
 
 
-class _Parameters:
+class Parameters:
     """A function's parameters, less the key, which its callers and the model never see."""
 
-    def __init__(self, function: Function[Any]) -> None:
+    def __init__(self, function: Function) -> None:
         self.all = inspect.signature(function)
         self.takes_key = KEY_PARAMETER in self.all.parameters
         shown = [each for each in self.all.parameters.values() if each.name != KEY_PARAMETER]
@@ -57,41 +56,29 @@ class _Parameters:
         return inspect.BoundArguments(self.all, bound | {KEY_PARAMETER: key})
 
 
-@overload
-def tool(function: Function[T], /) -> Function[T]: ...
-@overload
-def tool(
-    *, effect: Effect | None = None, name: str | None = None, key: Function[object] | None = None
-) -> Callable[[Function[T]], Function[T]]: ...
-def tool(
-    function: Function[Any] | None = None,
-    /,
-    *,
-    effect: Effect | None = None,
-    name: str | None = None,
-    key: Function[object] | None = None,
-) -> Any:
-    """Charge a function's calls to the tool budget. At zero it returns the refusal, unrun.
-
-    `name` is what the model calls it, if that is not the function's name. `key` takes any of its
-    arguments by name, and returns what makes two calls the same action.
-    """
+def decorator(
+    get_tools: GetTools,
+    declared_tools: Registry,
+    effect: Effect | None,
+    name: str | None,
+    key: Function | None,
+) -> Callable[[Function], Function]:
     if effect not in (None, *STRICTEST_FIRST):
         raise ConfigError(f"A tool's effect is read, write or destructive, not {effect!r}.")
     if name is not None and not (isinstance(name, str) and 0 < len(name) <= MAX_ID_LENGTH):
         raise ConfigError(f"A tool's name must be text of 1 to {MAX_ID_LENGTH} characters.")
 
-    def decorate(function: Function[Any]) -> Function[Any]:
+    def decorate(function: Function) -> Function:
         _check(function)
-        parameters = _Parameters(function)
+        parameters = Parameters(function)
         rule = None if key is None else _key_rule(key, parameters)
         declared = Tool(name or function.__name__, effect, rule, function)
-        guarded = _guard(function, declared, parameters)
+        guarded = _guard(get_tools, function, declared, parameters)
         vars(guarded).update({DECLARATION: declared, "__signature__": parameters.shown})
-        known.declared.add(declared, guarded)
+        declared_tools.add(declared, guarded)
         return guarded
 
-    return decorate if function is None else decorate(function)
+    return decorate
 
 
 def _check(function: object) -> None:
@@ -104,7 +91,7 @@ def _check(function: object) -> None:
         raise ConfigError("@outlay.tool cannot guard a generator: it has no result to refuse with.")
 
 
-def _key_rule(key: Function[object], parameters: _Parameters) -> KeyRule:
+def _key_rule(key: Function, parameters: Parameters) -> KeyRule:
     if not callable(key):
         raise ConfigError("A tool's key must be a function, like `lambda order_id: order_id`.")
     taken = inspect.signature(key).parameters.values()
@@ -122,14 +109,16 @@ def _key_rule(key: Function[object], parameters: _Parameters) -> KeyRule:
     return rule
 
 
-def _guard(function: Function[Any], declared: Tool, parameters: _Parameters) -> Function[Any]:
+def _guard(
+    get_tools: GetTools, function: Function, declared: Tool, parameters: Parameters
+) -> Function:
     returns_dict = "dict" in str(parameters.all.return_annotation).lower().partition("[")[0]
 
     async def call(mode: Mode, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         try:
             bound = parameters.bind(args, kwargs)
         except TypeError as error:
-            await turn_away(mode, declared.name)
+            await get_tools().skip(mode, declared.name)
             raise TypeError(f"{function.__qualname__}() {error}") from None
 
         async def execute(operation: Operation) -> Any:
@@ -138,7 +127,8 @@ def _guard(function: Function[Any], declared: Tool, parameters: _Parameters) -> 
             keyed = parameters.with_key(bound, operation.key)
             return await mode.call(function, *keyed.args, **keyed.kwargs)
 
-        result = await perform(mode, "decorator", declared, parameters.by_name(bound), execute)
+        arguments = parameters.by_name(bound)
+        result = await get_tools().perform(mode, "decorator", declared, arguments, execute)
         if isinstance(result, ToolRefusal):
             return result.details if returns_dict else str(result)
         return result
@@ -152,68 +142,3 @@ def _guard(function: Function[Any], declared: Tool, parameters: _Parameters) -> 
         return run_blocking(call(BLOCKING, args, kwargs))
 
     return guarded_async if inspect.iscoroutinefunction(function) else guarded
-
-
-class Dispatcher:
-    """Runs the tool that the model asked for: `dispatch(name, arguments)`, or `dispatch.acall`.
-
-    The result is the tool's own, or JSON text that tells the model why the tool did not run.
-    """
-
-    def __init__(self, tools: Mapping[str, Function[Any]] | Iterable[Function[Any]]) -> None:
-        named = tools if isinstance(tools, Mapping) else {_name_of(each): each for each in tools}
-        self._tools = {
-            name: (describe(name, function), function, _Parameters(function))
-            for name, function in named.items()
-        }
-        for declared, _, _ in self._tools.values():
-            known.declared.add(declared, self)
-
-    def __call__(self, name: str, arguments: str | Mapping[str, Any] | None = None) -> Any:
-        return run_blocking(self._dispatch(BLOCKING, name, arguments))
-
-    async def acall(self, name: str, arguments: str | Mapping[str, Any] | None = None) -> Any:
-        return await self._dispatch(ASYNC, name, arguments)
-
-    async def _dispatch(
-        self, mode: Mode, name: str, arguments: str | Mapping[str, Any] | None
-    ) -> Any:
-        if name in self._tools:
-            declared, function, parameters = self._tools[name]
-        elif name == REQUEST_BUDGET:
-            function = request_budget if mode.blocking else arequest_budget
-            declared, parameters = Tool(name), _Parameters(function)
-        else:
-            return _not_run("UnknownTool", f"The tools are: {', '.join(self._tools)}.")
-        if mode.blocking and inspect.iscoroutinefunction(function):
-            raise ConfigError(f"The tool {name!r} is async. Use `await dispatch.acall(...)`.")
-        try:
-            given = json.loads(arguments or "{}") if isinstance(arguments, str) else arguments or {}
-            if not isinstance(given, Mapping):
-                raise TypeError("the arguments must be a JSON object")
-            bound = parameters.bind((), given)
-        except (ValueError, TypeError, RecursionError) as error:
-            await turn_away(mode, name)
-            return _not_run("InvalidArguments", f"{name} did not run: {error}")
-
-        async def execute(operation: Operation) -> Any:
-            key = {KEY_PARAMETER: operation.key} if parameters.takes_key else {}
-            result = function(**{**given, **key})
-            return await result if not mode.blocking and inspect.isawaitable(result) else result
-
-        result = await perform(mode, "dispatcher", declared, parameters.by_name(bound), execute)
-        return str(result) if isinstance(result, ToolRefusal) else result
-
-
-def dispatcher(tools: Mapping[str, Function[Any]] | Iterable[Function[Any]]) -> Dispatcher:
-    """The dispatch function for these tools. Make it before the first model request."""
-    return Dispatcher(tools)
-
-
-def _name_of(function: Function[Any]) -> str:
-    declared: Tool | None = getattr(function, DECLARATION, None)
-    return declared.name if declared else function.__name__
-
-
-def _not_run(error: str, hint: str) -> str:
-    return json.dumps({"error": error, "hint": hint})

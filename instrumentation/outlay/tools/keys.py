@@ -7,10 +7,7 @@ from collections.abc import Mapping
 from enum import Enum
 from typing import Any
 
-from outlay import scopes, session
-from outlay.modes import Mode
-from outlay.protocol import Message, Rules
-from outlay.tools.effects import Tool, effect_in_policy
+from outlay.tools.known import Tool
 
 KEY_PARAMETER = "idempotency_key"
 
@@ -68,25 +65,6 @@ def _content(value: Any) -> object:
     attributes = getattr(value, "__dict__", {}).items()
     public = {k: v for k, v in attributes if isinstance(v, _SCALARS) and not k.startswith("_")}
     return [kind.__qualname__, public]
-
-
-def is_opted_in(name: str, rules: Rules) -> bool:
-    """Whether Outlay may take an undecorated tool's `idempotency_key` over from the model."""
-    return effect_in_policy(name, rules) in ("write", "destructive")
-
-
-def is_capped(reply: Message) -> bool:
-    """Whether an enforced tool cap applies, or might. If not, an undecorated tool is left as is."""
-    return bool(reply.get("tools") or reply.get("failed_open"))
-
-
-async def supplies_key(mode: Mode, name: str, schema: Mapping[str, Any] | None) -> bool:
-    if KEY_PARAMETER not in (schema or {}).get("properties", ()):
-        return False
-    sidecar = session.current()
-    if not is_opted_in(name, await sidecar.rules(mode)):
-        return False
-    return is_capped(await sidecar.decide(mode, {"op": "remaining"}, await scopes.resolve(mode)))
 
 
 def without_key(schema: Mapping[str, Any]) -> dict[str, Any]:

@@ -4,9 +4,8 @@ import json
 from dataclasses import dataclass
 from typing import Any
 
-from outlay.protocol import Effect, Message, Rules, ToolBudget, ToolCount
-from outlay.tools import known
-from outlay.tools.effects import REQUEST_BUDGET, Tool, effect_of
+from outlay.protocol import Decision, Effect, Rules, ToolBudget, ToolCount
+from outlay.tools.known import REQUEST_BUDGET, KnownTools, Tool
 
 _CAPPED: tuple[Effect, ...] = ("write", "destructive")
 
@@ -29,11 +28,12 @@ def is_refusal(result: object) -> bool:
 
 
 def as_shown(count: ToolCount) -> ToolCount:
-    """The ledger gives the keys in any order."""
+    """With its keys in a fixed order, which the ledger does not give them in."""
     return ToolCount(cap=count["cap"], used=count["used"], remaining=count["remaining"])
 
 
-def block(budget: ToolBudget, rules: Rules, offered: list[str] | None) -> str:
+def budget_text(budget: ToolBudget, rules: Rules, offered: list[str] | None) -> str:
+    """`offered` names the tools that the model has, if they are known."""
     lines = ["Tool budget (an automatic notice, not from the user):"]
     lines += [
         f"- {effect} calls remaining: {count['remaining']} of {count['cap']}"
@@ -53,12 +53,12 @@ def block(budget: ToolBudget, rules: Rules, offered: list[str] | None) -> str:
 
 
 def refusal(
-    tool: Tool, effect: Effect, decision: Message, rules: Rules, run_id: str
+    known: KnownTools, tool: Tool, effect: Effect, decision: Decision, rules: Rules, run_id: str
 ) -> ToolRefusal:
     budget: ToolBudget = decision["tools"]
     offered = known.latest_offer(run_id, including=tool.name)
     effects = {
-        effect_of(known.find(name) or Tool(name), rules) or "destructive"
+        known.effect_of(known.find(name) or Tool(name), rules) or "destructive"
         for name in offered or known.all_names()
         if name != REQUEST_BUDGET
     }

@@ -8,47 +8,54 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Literal, TypeVar
 
-from outlay import hooks, scopes, session, settings, spans
+from outlay import settings
+from outlay.client.messages import Client
 from outlay.errors import BudgetExhausted, ConfigError
 from outlay.modes import Mode
-from outlay.protocol import Effect, Rules
-from outlay.tools import charges, gate, keys, known, notices
-from outlay.tools.effects import Tool, classify
+from outlay.protocol import Effect, Rules, new_id
+from outlay.scopes.path import ScopePath
+from outlay.scopes.process import Scopes
+from outlay.tools import notices
+from outlay.tools.gate import Gate, charge_message, refund
+from outlay.tools.keys import KEY_PARAMETER, key_for
+from outlay.tools.known import KnownTools, Registry, Tool
 from outlay.tools.notices import ToolRefusal
+from outlay.tracing import NO_SPAN, Span, Tracer
 
 log = logging.getLogger("outlay")
 
 T = TypeVar("T")
+# The places that can see a tool call. One call may pass through several, and is charged once.
 Layer = Literal["framework", "dispatcher", "decorator", "mcp"]
-
-_UNGUARDED_RUN = session.new_id()
 
 
 @dataclass
 class Operation:
     """A tool call under way."""
 
+    client: Client
     tool: Tool
     effect: Effect
     arguments: Mapping[str, Any]
     run_id: str
     layers: list[Layer]  # that it has reached, outermost first
-    span: spans.Span = spans.NO_SPAN
-    charge_ids: list[str] = field(default_factory=list)  # one at most; popping it is atomic
-    is_capped: bool = False
+    span: Span = NO_SPAN
+    # There is at most one. It is in a list because popping it is atomic.
+    charge_ids: list[str] = field(default_factory=list)
+    is_capped: bool = False  # an enforced tool cap applies, or might
     has_acted: bool = False  # an inner layer's call has returned
 
     @cached_property
     def key(self) -> str:
-        return keys.key_for(self.run_id, self.tool, self.arguments)
+        return key_for(self.run_id, self.tool, self.arguments)
 
     def refund(self, why: str) -> None:
         while self.charge_ids:
-            charges.refund(self.charge_ids.pop())
+            refund(self.client, self.charge_ids.pop())
             self.span.set({"outlay.tool.refunded": why})
 
     def covers(self, layer: Layer, tool: Tool) -> bool:
-        """Whether a call made inside this one is the same call, seen again. A repeat is not."""
+        """Whether a call that is made inside this one is the same call, seen by another layer."""
         if layer in self.layers:
             return False
         if layer == "mcp" and self.tool.over_mcp:
@@ -65,119 +72,135 @@ class Paused(Exception):
         self.outcome = outcome
 
 
-_running: ContextVar[Operation | None] = ContextVar("outlay_operation", default=None)
+class Tools:
+    """The tool calls of one process."""
 
+    def __init__(self, scopes: Scopes, tracer: Tracer, declared: Registry) -> None:
+        self.scopes, self.client, self.tracer = scopes, scopes.client, tracer
+        self.known = KnownTools(declared)
+        self.gate = Gate(self.client, self.known)
+        self._running = ContextVar[Operation | None]("outlay_operation", default=None)
+        self._unguarded_run = new_id()
 
-def is_guarded() -> bool:
-    return hooks.is_active() or bool(settings.variable("OUTLAY_URL"))
+    def after_fork(self) -> None:
+        self.known.after_fork()
+        self.gate.after_fork()
 
+    async def perform(
+        self,
+        mode: Mode,
+        layer: Layer,
+        tool: Tool,
+        arguments: Mapping[str, Any],
+        execute: Callable[[Operation], Awaitable[T]],
+        call_id: str | None = None,
+    ) -> T | ToolRefusal:
+        """Charge the call and execute it, or return the refusal that the model is to get."""
+        outer = self._running.get()
+        if outer and outer.covers(layer, tool):
+            outer.layers.append(layer)
+            return await self._execute(outer, layer, execute)
+        if layer in ("decorator", "dispatcher") and not _has_sidecar():
+            # A program that uses Outlay's decorator must still run without Outlay.
+            free = Operation(self.client, tool, "read", arguments, self._unguarded_run, [layer])
+            return await self._execute(free, layer, execute)
 
-async def current_rules(mode: Mode) -> Rules:
-    return await session.current().rules(mode)
+        path = await self.scopes.resolve(mode)
+        rules, known = await self.client.rules(mode), self.known
+        effect = known.classify(tool, rules)
+        operation = Operation(self.client, tool, effect, arguments, path.run_id, [layer])
+        self.gate.hand_over(path.run_id, tool.name)
+        with self._span(operation, call_id) as operation.span:
+            if effect != "read" and (refusal := await self._charge(mode, path, operation, rules)):
+                return refusal
+            # A model call that the tool makes is not the framework's, whatever tools it offers.
+            with known.expecting() if known.dispatched_by_framework() else nullcontext():
+                return await self._execute(operation, layer, execute)
 
+    async def skip(self, mode: Mode, name: str) -> None:
+        """A call will not run because its arguments are wrong, so the gate must not charge it."""
+        if _has_sidecar():
+            self.gate.hand_over((await self.scopes.resolve(mode)).run_id, name)
 
-async def perform(
-    mode: Mode,
-    layer: Layer,
-    tool: Tool,
-    arguments: Mapping[str, Any],
-    execute: Callable[[Operation], Awaitable[T]],
-    call_id: str | None = None,
-) -> T | ToolRefusal:
-    """Charge the call and execute it, or return the refusal that the model is to get."""
-    outer = _running.get()
-    if outer and outer.covers(layer, tool):
-        outer.layers.append(layer)
-        return await _execute(outer, layer, execute)
-    if not is_guarded():
-        return await _execute(
-            Operation(tool, "read", arguments, _UNGUARDED_RUN, [layer]), layer, execute
+    def running(self, asked_by: str) -> Operation:
+        if operation := self._running.get():
+            return operation
+        raise ConfigError(
+            f"outlay.{asked_by}() works only while a tool runs. Put `@outlay.tool(effect=...)` on "
+            "the tool's function."
         )
 
-    scope = await scopes.resolve(mode)
-    rules = await current_rules(mode)
-    operation = Operation(tool, classify(tool, rules), arguments, scope.run_id, [layer])
-    gate.hand_over(scope.run_id, tool.name)
-    with _span_of(operation, call_id) as operation.span:
-        if operation.effect != "read" and (refusal := await _charge(mode, scope, operation, rules)):
-            return refusal
-        # A model call that the tool makes is not the framework's, whatever tools it offers.
-        with known.expecting() if known.dispatched_by_framework() else nullcontext():
-            return await _execute(operation, layer, execute)
+    async def may_supply_key(self, mode: Mode, name: str) -> bool:
+        """Whether the policy lets Outlay take an undecorated tool's key over from the model."""
+        effect = self.known.effect_in_policy(name, await self.client.rules(mode))
+        return effect in ("write", "destructive")
+
+    async def supplies_key(self, mode: Mode, name: str, schema: Mapping[str, Any] | None) -> bool:
+        """Whether to hide this tool's key from the model. With no tool cap it is left as it is."""
+        if KEY_PARAMETER not in (schema or {}).get("properties", ()):
+            return False
+        if not await self.may_supply_key(mode, name):
+            return False
+        left = await self.client.remaining_or_fail_open(mode, await self.scopes.resolve(mode))
+        return left is None or bool(left["tools"])
+
+    async def budget_text(self, mode: Mode) -> str:
+        path = await self.scopes.resolve(mode)
+        if not (budget := (await self.client.remaining(mode, path))["tools"]):
+            return ""
+        rules = await self.client.rules(mode)
+        return notices.budget_text(budget, rules, self.known.latest_offer(path.run_id))
+
+    async def _charge(
+        self, mode: Mode, path: ScopePath, operation: Operation, rules: Rules
+    ) -> ToolRefusal | None:
+        tool, effect = operation.tool, operation.effect
+        charge = charge_message(tool.name, effect, operation.key)
+        decision = await self.client.decide(mode, charge, path)
+        operation.span.set({"outlay.tool.key": operation.key})
+        if decision["decision"] == "granted":
+            operation.charge_ids.append(decision.get("id", charge["id"]))
+            operation.is_capped = bool(decision.get("tools") or decision.get("failed_open"))
+            return None
+        error = BudgetExhausted(**decision["refusal"])
+        operation.span.fail(error)
+        log.warning("Outlay refused the tool %r in run %r. %s", tool.name, path.run_id, error)
+        return notices.refusal(self.known, tool, effect, decision, rules, path.run_id)
+
+    async def _execute(
+        self, operation: Operation, layer: Layer, execute: Callable[[Operation], Awaitable[T]]
+    ) -> T:
+        is_outermost = operation.layers[0] == layer
+        token = self._running.set(operation)
+        try:
+            result = await execute(operation)
+        except Paused as paused:
+            outcome = paused.outcome
+        else:
+            operation.has_acted = True
+            return result
+        finally:
+            self._running.reset(token)
+        if not is_outermost:
+            operation.layers.remove(layer)
+        elif not operation.has_acted:
+            operation.refund("paused")
+        if isinstance(outcome, BaseException):
+            raise outcome
+        return outcome  # type: ignore[no-any-return]
+
+    def _span(self, operation: Operation, call_id: str | None) -> AbstractContextManager[Span]:
+        if not self.tracer.is_on:
+            return nullcontext(NO_SPAN)
+        attributes = {
+            "gen_ai.operation.name": "execute_tool",
+            "gen_ai.tool.name": operation.tool.name,
+            "gen_ai.tool.call.id": call_id,
+            "outlay.run.id": operation.run_id,
+            "outlay.tool.effect": operation.effect,
+        }
+        return self.tracer.current(f"execute_tool {operation.tool.name}", attributes)
 
 
-async def turn_away(mode: Mode, name: str) -> None:
-    """A call with unfit arguments came this way, and does not run, so nobody is to charge it."""
-    if is_guarded():
-        gate.hand_over((await scopes.resolve(mode)).run_id, name)
-
-
-async def _charge(
-    mode: Mode, scope: scopes.Scope, operation: Operation, rules: Rules
-) -> ToolRefusal | None:
-    tool, effect = operation.tool, operation.effect
-    charge = await charges.charge(mode, scope, tool.name, effect, operation.key)
-    operation.span.set({"outlay.tool.key": operation.key})
-    if charge.granted:
-        operation.charge_ids.append(charge.id)
-        operation.is_capped = keys.is_capped(charge.decision)
-        return None
-    error = BudgetExhausted(**charge.decision["refusal"])
-    operation.span.fail(error)
-    log.warning("Outlay refused the tool %r in run %r. %s", tool.name, scope.run_id, error)
-    return notices.refusal(tool, effect, charge.decision, rules, scope.run_id)
-
-
-async def _execute(
-    operation: Operation, layer: Layer, execute: Callable[[Operation], Awaitable[T]]
-) -> T:
-    is_outermost = operation.layers[0] == layer
-    token = _running.set(operation)
-    try:
-        result = await execute(operation)
-    except Paused as paused:
-        outcome = paused.outcome
-    else:
-        operation.has_acted = True
-        return result
-    finally:
-        _running.reset(token)
-    if not is_outermost:
-        operation.layers.remove(layer)
-    elif not operation.has_acted:
-        operation.refund("paused")
-    if isinstance(outcome, BaseException):
-        raise outcome
-    return outcome  # type: ignore[no-any-return]
-
-
-def _span_of(operation: Operation, call_id: str | None) -> AbstractContextManager[spans.Span]:
-    if not spans.tracing():
-        return nullcontext(spans.NO_SPAN)
-    attributes = {
-        "gen_ai.operation.name": "execute_tool",
-        "gen_ai.tool.name": operation.tool.name,
-        "gen_ai.tool.call.id": call_id,
-        "outlay.run.id": operation.run_id,
-        "outlay.tool.effect": operation.effect,
-    }
-    return spans.current(f"execute_tool {operation.tool.name}", attributes)
-
-
-def _current(caller: str) -> Operation:
-    if operation := _running.get():
-        return operation
-    raise ConfigError(
-        f"outlay.{caller}() works only while a tool runs. Put `@outlay.tool(effect=...)` on the "
-        "tool's function."
-    )
-
-
-def operation_key() -> str:
-    """The running tool call's key: the same on every retry of it, and after a restart."""
-    return _current("operation_key").key
-
-
-def mark_duplicate() -> None:
-    """Report that the effect had already been applied under this key, which refunds the call."""
-    _current("mark_duplicate").refund("duplicate")
+def _has_sidecar() -> bool:
+    return bool(settings.variable("OUTLAY_URL"))

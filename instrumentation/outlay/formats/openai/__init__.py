@@ -26,7 +26,7 @@ OPENAI = Provider(
     hosts=r"([\w-]+\.)?api\.openai\.com",
     background="/responses",
     socket_kind=_socket_kind,
-    socket_format="unbounded:Socket",
+    socket_format="openai.realtime:Socket",
     metered={
         "openai.chat:Chat": "/chat/completions",
         "openai.responses:Responses": "/responses",

@@ -1,27 +1,38 @@
-"""Where work leaves or enters a scope, by the module whose import sets the hook."""
+"""Takes scopes along with the work: to threads, processes, commands and other services.
 
-HOOKS: dict[str, str] = {
-    module: f"outlay.hooks.context.{hook}"
-    for module, hook in {
-        "threading": "threads:install_for_threads",
-        "concurrent.futures._base": "threads:install_for_callbacks",
-        "concurrent.futures.thread": "threads:install_for_executors",
-        "concurrent.futures.process": "processes:install_for_executors",
-        "multiprocessing.process": "processes:install_for_processes",
-        "multiprocessing.pool": "processes:install_for_pools",
-        "subprocess": "commands:install_for_subprocess",
-        "outlay.scopes": "commands:install_for_system",
-        "uvloop": "commands:install_for_uvloop",
-        "opentelemetry.sdk.trace": "traces:install",
-        "http.client": "clients:install_for_http_client",
-        "httpcore": "clients:install_for_httpcore",
-        "httpcore2": "clients:install_for_httpcore",
-        "aiohttp": "clients:install_for_aiohttp",
-        "uvicorn.config": "servers:install_for_uvicorn",
-        "hypercorn.app_wrappers": "servers:install_for_hypercorn",
-        "starlette.applications": "servers:install_for_starlette",
-        "django.core.handlers.asgi": "servers:install_for_django_asgi",
-        "django.core.handlers.wsgi": "servers:install_for_django_wsgi",
-        "flask.app": "servers:install_for_flask",
-    }.items()
-}
+Programs with no SDK load these modules too, so they import the runtime only when they need it.
+"""
+
+from __future__ import annotations
+
+import sys
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from outlay.protocol import ScopeSpec
+    from outlay.runtime import Runtime
+
+
+def runtime_if_loaded() -> Runtime | None:
+    return getattr(sys.modules.get("outlay.runtime"), "runtime", None)
+
+
+def may_be_in_scope() -> bool:
+    """False until the program has loaded anything that can open a scope or start a trace."""
+    return "outlay.runtime" in sys.modules or "opentelemetry.context" in sys.modules
+
+
+def scopes_for_child() -> tuple[ScopeSpec, ...] | None:
+    """The scopes of a process that starts now. None if the environment it inherits says it all."""
+    if not may_be_in_scope():
+        return None
+    from outlay.modes import BLOCKING, run_blocking
+    from outlay.runtime import runtime
+
+    scopes = runtime.scopes
+    if (path := scopes.snapshot()) is None:
+        # A child closes a run that it finds only in OUTLAY_RUN_ID, but this one is the parent's.
+        return (scopes.enclosing.scopes or None) if scopes.opened_run else None
+    if rules := run_blocking(runtime.client.rules_if_reachable(BLOCKING)):
+        path = scopes.locate(rules)
+    return path.scopes or None

@@ -5,13 +5,15 @@ from __future__ import annotations
 import os
 import sys
 
-from outlay.hooks.context.wrapping import AsBuiltin, as_async, may_be_in_scope, wrap
+from outlay.hooks.context import scopes_for_child
 from outlay.scopes import process_run
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Mapping
+    from collections.abc import Mapping, MutableMapping
     from typing import Any
+
+    from outlay.hooks.patching import Patcher
 
 # What a child needs to be guarded as its parent is. The admin token is never among them.
 _INHERITED = (
@@ -29,18 +31,23 @@ _INHERITED = (
 _ENV_POSITION = 10  # among Popen's arguments
 
 
-def install_for_subprocess(subprocess: Any) -> None:
-    wrap(subprocess.Popen, "__init__", _start)
+def install_subprocess(patcher: Patcher, subprocess: Any) -> None:
+    patcher.wrap(subprocess.Popen, "__init__", _start)
 
 
-def install_for_system(_: object) -> None:
-    wrap(os, "system", _system, AsBuiltin)
+def install_system(patcher: Patcher, os: Any) -> None:
+    patcher.wrap(os, "system", _system)
 
 
-def install_for_uvloop(uvloop: Any) -> None:
-    """asyncio's own loop goes through Popen."""
-    wrap(uvloop.Loop, "subprocess_exec", _start, as_async)
-    wrap(uvloop.Loop, "subprocess_shell", _start, as_async)
+def install_uvloop(patcher: Patcher, uvloop: Any) -> None:
+    """asyncio's own loop needs no hook, since it goes through Popen."""
+    patcher.wrap(uvloop.Loop, "subprocess_exec", _start)
+    patcher.wrap(uvloop.Loop, "subprocess_shell", _start)
+
+
+def install_launcher(patcher: Patcher, launcher: Any) -> None:
+    """`opentelemetry-instrument` would hide the guard's `sitecustomize` behind its own."""
+    patcher.wrap(launcher, "execl", _relaunch)
 
 
 def _start(start: Any, owner: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -67,15 +74,13 @@ def _environment(given: Mapping[Any, Any] | None) -> Mapping[Any, Any] | None:
         return {**os.environ, "OUTLAY_SCOPE": scope} if (scope := _scope_variable()) else None
     env = {os.fsdecode(name): os.fsdecode(value) for name, value in given.items()}
     if _is_set_anew(env, "OUTLAY_SCOPE"):
-        return given  # by a launcher, such as `outlay run`
+        return given  # a launcher, such as `outlay run`, has chosen the child's scopes
     if _is_set_anew(env, "OUTLAY_URL"):
         env.setdefault("OUTLAY_TOKEN", "")  # this sidecar's token is not for another
     env = {name: os.environ[name] for name in _INHERITED if name in os.environ} | env
     if scope := _scope_variable():
         env["OUTLAY_SCOPE"] = scope
-    if boot := env.get("OUTLAY_BOOT"):
-        others = [path for path in env.get("PYTHONPATH", "").split(os.pathsep) if path != boot]
-        env["PYTHONPATH"] = os.pathsep.join(filter(None, [boot, *others]))
+    _put_boot_first(env)
     return env
 
 
@@ -83,12 +88,20 @@ def _is_set_anew(env: dict[str, str], name: str) -> bool:
     return name in env and env[name] != os.environ.get(name, "")
 
 
+def _relaunch(execl: Any, /, *args: Any) -> Any:
+    _put_boot_first(os.environ)
+    return execl(*args)
+
+
+def _put_boot_first(env: MutableMapping[str, str]) -> None:
+    if boot := env.get("OUTLAY_BOOT"):
+        others = [path for path in env.get("PYTHONPATH", "").split(os.pathsep) if path != boot]
+        env["PYTHONPATH"] = os.pathsep.join(filter(None, [boot, *others]))
+
+
 def _scope_variable() -> str | None:
-    if not may_be_in_scope():
+    if not (scopes := scopes_for_child()):
         return None
     import json
 
-    from outlay.hooks.context import departures
-
-    path = departures.path_for_child()
-    return json.dumps(path) if path else None
+    return json.dumps(scopes)

@@ -2,76 +2,66 @@
 
 from __future__ import annotations
 
-from outlay.hooks.context import threads, traces
-from outlay.hooks.context.wrapping import may_be_in_scope, wrap
+from outlay.hooks.context import scopes_for_child, threads
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
     from typing import Any
 
+    from outlay.hooks.patching import Patcher
     from outlay.protocol import ScopeSpec
 
 
 class Job:
     """A function and the scopes that it runs in, in a form that can be pickled."""
 
-    def __init__(self, path: tuple[ScopeSpec, ...] | None, function: Callable[..., Any]) -> None:
-        self._path = path
+    def __init__(self, scopes: tuple[ScopeSpec, ...] | None, function: Callable[..., Any]) -> None:
+        self._scopes = scopes
         self._function = function
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        from outlay import scopes, session
-        from outlay.scopes import baggage
-        from outlay.scopes.arrivals import Arrival
-        from outlay.scopes.placement import Placement
+        from outlay.runtime import runtime
+        from outlay.scopes import baggage, traces
+        from outlay.scopes.current import Inside
+        from outlay.scopes.path import ScopePath
 
         # A forked worker still has the trace and the baggage of whoever made its pool.
-        no_trace = Arrival({}, run_id="") if traces.current_run_id() else None
+        no_trace = traces.TraceContext({}, run_id="") if traces.current_run_id() else None
         no_baggage = dict[str, str]() if baggage.in_context() else None
-        scope = None
-        if self._path or no_trace or no_baggage is not None:
-            path = self._path or scopes.process().enclosing.path
-            scope = scopes.Scope(path, no_trace, no_baggage)
+        path = None
+        if self._scopes or no_trace or no_baggage is not None:
+            path = ScopePath(self._scopes or runtime.scopes.enclosing.scopes, no_trace, no_baggage)
         try:
-            with Placement(scope):
+            with Inside(path):
                 return self._function(*args, **kwargs)
         finally:
             # A pool kills its workers once it has their results, and unsent settlements with them.
-            if session._session:
-                session._session.flush()
+            runtime.client.flush()
 
 
-def install_for_processes(module: Any) -> None:
-    wrap(module.BaseProcess, "start", _start)
-    wrap(module.BaseProcess, "_bootstrap", _bootstrap)
+def install_processes(patcher: Patcher, module: Any) -> None:
+    patcher.wrap(module.BaseProcess, "start", _start)
+    patcher.wrap(module.BaseProcess, "_bootstrap", _bootstrap)
 
 
-def install_for_pools(module: Any) -> None:
+def install_pools(patcher: Patcher, module: Any) -> None:
     for name in ("apply_async", "_map_async", "imap", "imap_unordered"):
-        wrap(module.Pool, name, _give_to_pool)
+        patcher.wrap(module.Pool, name, _give_to_pool)
 
 
-def install_for_executors(module: Any) -> None:
-    wrap(module.ProcessPoolExecutor, "submit", _submit)
-
-
-def _path() -> tuple[ScopeSpec, ...] | None:
-    if not may_be_in_scope():
-        return None
-    from outlay.hooks.context import departures
-
-    return departures.path_for_child()
+def install_executors(patcher: Patcher, module: Any) -> None:
+    patcher.wrap(module.ProcessPoolExecutor, "submit", _submit)
 
 
 def _start(start: Any, process: Any) -> Any:
-    process._outlay_path = _path()
+    process._outlay_scopes = scopes_for_child()
     return start(process)
 
 
 def _bootstrap(bootstrap: Any, process: Any, /, *args: Any, **kwargs: Any) -> Any:
-    if path := getattr(process, "_outlay_path", None):
-        bootstrap = Job(path, bootstrap)
+    if scopes := getattr(process, "_outlay_scopes", None):
+        bootstrap = Job(scopes, bootstrap)
     return bootstrap(process, *args, **kwargs)
 
 
@@ -79,10 +69,14 @@ def _give_to_pool(method: Any, pool: Any, /, func: Any, *args: Any, **kwargs: An
     from multiprocessing.pool import ThreadPool
 
     for name in kwargs.keys() & {"callback", "error_callback"}:
-        kwargs[name] = kwargs[name] and threads.carried(kwargs[name])
-    job = threads.carried(func) if isinstance(pool, ThreadPool) else Job(_path(), func)
+        kwargs[name] = kwargs[name] and threads.in_current_scope(kwargs[name])
+    job = (
+        threads.in_current_scope(func)
+        if isinstance(pool, ThreadPool)
+        else Job(scopes_for_child(), func)
+    )
     return method(pool, job, *args, **kwargs)
 
 
 def _submit(submit: Any, executor: Any, function: Any, /, *args: Any, **kwargs: Any) -> Any:
-    return submit(executor, Job(_path(), function), *args, **kwargs)
+    return submit(executor, Job(scopes_for_child(), function), *args, **kwargs)

@@ -2,64 +2,65 @@
 
 from __future__ import annotations
 
-from outlay.hooks.context.wrapping import may_be_in_scope, wrap
+from outlay.hooks.context import may_be_in_scope
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
     from typing import Any
 
-    from outlay.scopes import Scope
+    from outlay.hooks.patching import Patcher
+    from outlay.scopes.path import ScopePath
 
 
-def install_for_threads(threading: Any) -> None:
-    wrap(threading.Thread, "start", _start)
+def install_threads(patcher: Patcher, threading: Any) -> None:
+    patcher.wrap(threading.Thread, "start", _start)
 
 
-def install_for_executors(module: Any) -> None:
-    wrap(module.ThreadPoolExecutor, "submit", _hand_over)
+def install_executors(patcher: Patcher, module: Any) -> None:
+    patcher.wrap(module.ThreadPoolExecutor, "submit", _hand_over)
 
 
-def install_for_callbacks(module: Any) -> None:
-    wrap(module.Future, "add_done_callback", _hand_over)
+def install_callbacks(patcher: Patcher, module: Any) -> None:
+    patcher.wrap(module.Future, "add_done_callback", _hand_over)
 
 
-def carried(function: Callable[..., Any]) -> Callable[..., Any]:
-    """The function, in the caller's scope wherever it runs. Having no scope is carried too."""
+def in_current_scope(function: Callable[..., Any]) -> Callable[..., Any]:
+    """The function, bound to the caller's scope wherever it runs, or to none if there is none."""
     if not may_be_in_scope():
         return function
-    from outlay import scopes
+    from outlay.runtime import runtime
 
-    return _inside(scopes.snapshot(), function)
+    return _inside(runtime.scopes.snapshot(), function)
 
 
-def _inside(scope: Scope | None, function: Callable[..., Any]) -> Callable[..., Any]:
-    from outlay.scopes.placement import Placement
+def _inside(path: ScopePath | None, function: Callable[..., Any]) -> Callable[..., Any]:
+    from outlay.scopes.current import Inside
 
     def call(*args: Any, **kwargs: Any) -> Any:
-        with Placement(scope):
+        with Inside(path):
             return function(*args, **kwargs)
 
     return call
 
 
 def _hand_over(method: Any, owner: Any, /, *args: Any, **kwargs: Any) -> Any:
-    # A pool of interpreters is a thread pool by descent, but pickles its jobs.
+    # A pool of interpreters is a subclass of the thread pool, but it pickles its jobs.
     if args and type(owner).__module__ != "concurrent.futures.interpreter":
-        args = (carried(args[0]), *args[1:])
+        args = (in_current_scope(args[0]), *args[1:])
     return method(owner, *args, **kwargs)
 
 
 def _start(start: Any, thread: Any, /, *args: Any, **kwargs: Any) -> Any:
     if may_be_in_scope() and thread.ident is None:
-        from outlay import scopes
+        from outlay.runtime import runtime
 
-        if scope := scopes.snapshot():
-            _run_inside(scope, thread)
+        if path := runtime.scopes.snapshot():
+            _run_inside(path, thread)
     return start(thread, *args, **kwargs)
 
 
-def _run_inside(scope: Scope, thread: Any) -> None:
+def _run_inside(path: ScopePath, thread: Any) -> None:
     """Subclasses override `run`, so it is the thread's own that must be replaced."""
     run, was_assigned = thread.run, "run" in vars(thread)
 
@@ -68,6 +69,6 @@ def _run_inside(scope: Scope, thread: Any) -> None:
         vars(thread).pop("run", None)
         if was_assigned:
             thread.run = run
-        _inside(scope, run)()
+        _inside(path, run)()
 
     thread.run = run_once

@@ -2,47 +2,49 @@
 
 import hashlib
 
-from outlay import scopes, session
 from outlay.errors import BudgetBusy, BudgetExhausted
 from outlay.modes import Mode
-from outlay.protocol import MAX_ID_LENGTH, ScopeSpec
-from outlay.scopes import Scope
-from outlay.scopes.opening import Visit, ended_subagents, refusal_in
+from outlay.protocol import MAX_ID_LENGTH, ScopeSpec, new_id
+from outlay.runtime import runtime
+from outlay.scopes.opening import OpenScopes, refusal_in
+from outlay.scopes.path import ScopePath
 
 
-async def begin(mode: Mode, name: str, conversation: object = None) -> Visit:
-    """Only a new run, or a turn that a thread's budget may refuse, waits for the sidecar."""
-    rules = await session.current().rules(mode)
-    parent = scopes.surroundings(rules)
-    needs_run = rules["run_boundary"] == "agent" and not (parent.has_inner_run or parent.is_agents)
+async def open_agent(mode: Mode, name: str, conversation: object = None) -> OpenScopes:
+    """Open an agent's scope, inside a thread for its conversation and a run where they are due.
+
+    Only a new run, or a turn that a thread's budget may refuse, waits for the sidecar.
+    """
+    scopes, rules = runtime.scopes, await runtime.client.rules(mode)
+    parent = scopes.with_baggage(rules)
+    is_top_level = not (parent.has_inner_run or parent.is_in_agent)
+    needs_run = rules["run_boundary"] == "agent" and is_top_level
     if not needs_run:
         parent = scopes.with_run(parent, rules)
-    await scopes.begin_runs(mode, parent)
-    visit = Visit(parent)
-    if parent.is_agents:
-        visit.descend(agent_spec(parent, name))
-        return visit
+    await scopes.start_runs(mode, parent)
+    opened = OpenScopes(scopes, parent)
     try:
-        if conversation not in (None, ""):
-            visit.descend(ScopeSpec(kind="thread", id=_fitted(str(conversation))))
+        if conversation not in (None, "") and not parent.is_in_agent:
+            opened.add(ScopeSpec(kind="thread", id=_shortened(str(conversation))))
         if needs_run:
-            await visit.open(mode, ScopeSpec(kind="run", id=session.new_id()))
-        elif len(visit.scope.path) > len(parent.path):
-            await _take_threads_turn(mode, visit.scope, may_refuse=rules["thread_budgets"])
-        visit.descend(agent_spec(visit.scope, name))
+            await opened.open(mode, ScopeSpec(kind="run", id=new_id()))
+        elif opened.path.depth > parent.depth:
+            await _take_threads_turn(mode, opened.path, may_refuse=rules["thread_budgets"])
+        opened.add(agent_scope(opened.path, name))
     except BaseException as error:
-        visit.end(error)
+        opened.close(error)
         raise
-    return visit
+    return opened
 
 
-def agent_spec(parent: Scope, name: str) -> ScopeSpec:
+def agent_scope(parent: ScopePath, name: str) -> ScopeSpec:
     """Calling an agent again resumes its counts, for as long as the run lasts."""
-    outlives_run = parent.path[-1]["kind"] == "thread"
+    # A thread outlives its runs, so an agent directly under one needs the run in its id.
+    is_under_thread = parent.scopes[-1]["kind"] == "thread"
     return ScopeSpec(
-        kind="subagent" if parent.is_agents else "agent",
-        id=_fitted(f"{name}@{parent.run_id}" if outlives_run else name or "agent"),
-        name=_fitted(name),
+        kind="subagent" if parent.is_in_agent else "agent",
+        id=_shortened(f"{name}@{parent.run_id}" if is_under_thread else name or "agent"),
+        name=_shortened(name),
     )
 
 
@@ -52,9 +54,9 @@ def explanation(error: BaseException) -> str | None:
     It goes to a model provider, so it holds no id and no attribute.
     """
     refusal = refusal_in(error)
-    if refusal is None or refusal not in ended_subagents:
+    if refusal is None or refusal not in runtime.scopes.stopped_subagents:
         return None
-    name = ended_subagents[refusal].get("name")
+    name = runtime.scopes.stopped_subagents[refusal].get("name")
     who = f"The subagent {name!r}" if name else "The subagent"
     if isinstance(refusal, BudgetBusy):
         return f"{who} was stopped because other work is holding its budget. Try it again later."
@@ -64,24 +66,24 @@ def explanation(error: BaseException) -> str | None:
     )
 
 
-async def _take_threads_turn(mode: Mode, scope: Scope, may_refuse: bool) -> None:
-    """The conversation has one more input. The run around it took its own turn as it opened."""
-    session.current().tell({"op": "open"}, scope)  # which puts the thread in the run's tree
+async def _take_threads_turn(mode: Mode, path: ScopePath, may_refuse: bool) -> None:
+    """Count one more turn of the conversation alone, since the run took its own as it opened."""
+    runtime.client.tell({"op": "open"}, path)  # which puts the thread in the run's tree
     attributes: dict[str, str] = {}
-    for spec in reversed(scope.path):
-        attributes |= spec.get("attributes", {})
-    alone = Scope((scope.path[-1] | {"attributes": attributes},))
+    for scope in reversed(path.scopes):
+        attributes |= scope.get("attributes", {})
+    thread_alone = ScopePath((path.scopes[-1] | {"attributes": attributes},))
     if not may_refuse:
-        session.current().tell({"op": "turn", "id": session.new_id()}, alone)
+        runtime.client.tell({"op": "turn", "id": new_id()}, thread_alone)
         return
     try:
-        await scopes.take_turn(mode, alone, session.new_id())
+        await runtime.scopes.take_turn(mode, thread_alone, new_id())
     except BudgetExhausted as refusal:
-        refusal.run_id = scope.run_id
+        refusal.run_id = path.run_id
         raise
 
 
-def _fitted(text: str) -> str:
+def _shortened(text: str) -> str:
     """A program that works without Outlay must not fail for the length of a name."""
     if len(text) <= MAX_ID_LENGTH:
         return text

@@ -11,49 +11,49 @@ from typing import Any
 
 from outlay.hooks.frameworks import langgraph_tools
 from outlay.hooks.frameworks.langchain_tools import bound_tool, describe_tool
-from outlay.hooks.patching import part, patch
+from outlay.hooks.patching import Patcher, require
 from outlay.modes import ASYNC, BLOCKING, Mode, run_blocking
-from outlay.tools import approval, known
-from outlay.tools.effects import REQUEST_BUDGET, Tool
-from outlay.tools.keys import supplies_key, without_key
-from outlay.tools.operations import current_rules
+from outlay.runtime import runtime
+from outlay.tools import approval
+from outlay.tools.keys import without_key
+from outlay.tools.known import REQUEST_BUDGET, Tool
 
 Json = dict[str, Any]
 
 
-def install(module: ModuleType) -> None:
-    model = part(module, "BaseChatModel")
-    patch(model, "generate", _request)
-    patch(model, "stream", _stream)
-    patch(model, "agenerate", _arequest)
-    patch(model, "astream", _astream)
+def install(patcher: Patcher, module: ModuleType) -> None:
+    model = require(module, "BaseChatModel")
+    patcher.wrap(model, "generate", _request)
+    patcher.wrap(model, "stream", _stream)
+    patcher.wrap(model, "agenerate", _arequest)
+    patcher.wrap(model, "astream", _astream)
     if hasattr(model, "_chat_model_stream_v3"):
-        patch(model, "_chat_model_stream_v3", _request)
-        patch(model, "_achat_model_stream_v3", _arequest)
+        patcher.wrap(model, "_chat_model_stream_v3", _request)
+        patcher.wrap(model, "_achat_model_stream_v3", _arequest)
 
 
-def _request(wrapped: Any, model: Any, args: Any, kwargs: Any) -> Any:
+def _request(original: Any, model: Any, /, *args: Any, **kwargs: Any) -> Any:
     options, expecting = run_blocking(_prepare(BLOCKING, model, kwargs))
     with expecting:
-        return wrapped(*args, **options)
+        return original(model, *args, **options)
 
 
-async def _arequest(wrapped: Any, model: Any, args: Any, kwargs: Any) -> Any:
+async def _arequest(original: Any, model: Any, /, *args: Any, **kwargs: Any) -> Any:
     options, expecting = await _prepare(ASYNC, model, kwargs)
     with expecting:
-        return await wrapped(*args, **options)
+        return await original(model, *args, **options)
 
 
-def _stream(wrapped: Any, model: Any, args: Any, kwargs: Any) -> Iterator[Any]:
+def _stream(original: Any, model: Any, /, *args: Any, **kwargs: Any) -> Iterator[Any]:
     options, expecting = run_blocking(_prepare(BLOCKING, model, kwargs))
     with expecting:
-        yield from wrapped(*args, **options)
+        yield from original(model, *args, **options)
 
 
-async def _astream(wrapped: Any, model: Any, args: Any, kwargs: Any) -> AsyncIterator[Any]:
+async def _astream(original: Any, model: Any, /, *args: Any, **kwargs: Any) -> AsyncIterator[Any]:
     options, expecting = await _prepare(ASYNC, model, kwargs)
     with expecting:
-        async with aclosing(wrapped(*args, **options)) as chunks:
+        async with aclosing(original(model, *args, **options)) as chunks:
             async for chunk in chunks:
                 yield chunk
 
@@ -67,7 +67,7 @@ async def _prepare(
     names = [_name_of(tool) for tool in tools]
     output_format = options.get("ls_structured_output_format") or {}
     if len(names) == 1 and output_format.get("kwargs", {}).get("method") == "function_calling":
-        return options, known.expecting(certain=[Tool(names[0], "read")])
+        return options, runtime.tools.known.expecting(certain=[Tool(names[0], "read")])
 
     graph = langgraph_tools.running.get()
     own, parents = (graph.own, graph.parents) if graph else ({}, {})
@@ -77,10 +77,10 @@ async def _prepare(
         if described := describe_tool(in_node) if in_node else bound_tool(name):
             (certain if name in own else likely).append(described)
         shown.append(await _as_shown(mode, tool, name) if described else tool)
-    if certain and REQUEST_BUDGET not in names and (await current_rules(mode))["approvals"]:
+    if certain and REQUEST_BUDGET not in names and (await runtime.client.rules(mode))["approvals"]:
         shown += getattr(model.bind_tools([_approval_tool()]), "kwargs", {}).get("tools", ())
         certain.append(Tool(REQUEST_BUDGET))
-    return options | {"tools": shown}, known.expecting(certain, likely)
+    return options | {"tools": shown}, runtime.tools.known.expecting(certain, likely)
 
 
 def _name_of(tool: Any) -> str:
@@ -96,7 +96,7 @@ async def _as_shown(mode: Mode, tool: Any, name: str) -> Any:
     if "function" in tool:
         return tool | {"function": await _as_shown(mode, tool["function"], name)}
     for place in ("parameters", "input_schema"):
-        if await supplies_key(mode, name, tool.get(place)):
+        if await runtime.tools.supplies_key(mode, name, tool.get(place)):
             return tool | {place: without_key(tool[place])}
     return tool
 

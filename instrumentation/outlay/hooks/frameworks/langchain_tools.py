@@ -8,32 +8,31 @@ from importlib import import_module
 from types import ModuleType
 from typing import Any
 
-from outlay import scopes
-from outlay.hooks.frameworks import agents
-from outlay.hooks.patching import check_fit, part, patch, patch_in
-from outlay.modes import ASYNC, BLOCKING, Mode
-from outlay.tools import known
+from outlay.hooks.frameworks.agents import explanation
+from outlay.hooks.patching import Patcher, require
+from outlay.modes import ASYNC, BLOCKING, Mode, in_mode
+from outlay.runtime import runtime
 from outlay.tools.decorator import describe
-from outlay.tools.effects import Tool, annotated_effect
-from outlay.tools.keys import KEY_PARAMETER, is_opted_in
+from outlay.tools.keys import KEY_PARAMETER
+from outlay.tools.known import Registry, Tool, annotated_effect
 from outlay.tools.notices import ToolRefusal
-from outlay.tools.operations import Operation, Paused, current_rules, perform
+from outlay.tools.operations import Operation, Paused
 
 # What has been bound to models: LangChain's tools, and plain functions, which it never runs.
-_tools, _functions = known.Registry(), known.Registry()
+_tools, _functions = Registry(), Registry()
 
 # The tool that is running, and how deep in the tree it was called.
 _running: ContextVar[tuple[str, int] | None] = ContextVar("outlay_langchain_tool", default=None)
 
 
-def install(module: ModuleType) -> None:
-    base = part(module, "BaseTool")
-    check_fit(base, "_filter_injected_args")
-    patch_in(BLOCKING, base, "run", _run, expects=("tool_input", "tool_call_id"))
-    patch_in(ASYNC, base, "arun", _run, expects=("tool_input", "tool_call_id"))
+def install(patcher: Patcher, module: ModuleType) -> None:
+    base = require(module, "BaseTool")
+    require(base, "_filter_injected_args")
+    patcher.wrap(base, "run", in_mode(BLOCKING, _run), expects=("tool_input", "tool_call_id"))
+    patcher.wrap(base, "arun", in_mode(ASYNC, _run), expects=("tool_input", "tool_call_id"))
     converters = import_module("langchain_core.utils.function_calling")
-    patch(converters, "_format_tool_to_openai_function", _bind_tool, expects=("tool",))
-    patch(converters, "_convert_python_function_to_openai_function", _bind_function)
+    patcher.wrap(converters, "_format_tool_to_openai_function", _bind_tool, expects=("tool",))
+    patcher.wrap(converters, "_convert_python_function_to_openai_function", _bind_function)
 
 
 def describe_tool(tool: Any) -> Tool:
@@ -58,33 +57,33 @@ def bound_tool(name: str) -> Tool | None:
 def calling_tool() -> str | None:
     """The tool that the caller is in, unless it is in an agent that the tool started."""
     tool = _running.get()
-    return tool[0] if tool and tool[1] == len(scopes.current().path) else None
+    return tool[0] if tool and tool[1] == runtime.scopes.current().depth else None
 
 
-def _bind_tool(wrapped: Any, _: Any, args: Any, kwargs: Any) -> Any:
+def _bind_tool(original: Any, /, *args: Any, **kwargs: Any) -> Any:
     [tool] = args or kwargs.values()
     _tools.add(describe_tool(tool), tool)
-    return wrapped(*args, **kwargs)
+    return original(*args, **kwargs)
 
 
-def _bind_function(wrapped: Any, _: Any, args: Any, kwargs: Any) -> Any:
+def _bind_function(original: Any, /, *args: Any, **kwargs: Any) -> Any:
     [function] = args or kwargs.values()
-    schema = wrapped(*args, **kwargs)
+    schema = original(*args, **kwargs)
     with suppress(TypeError):  # not every callable can be referred to weakly
         _functions.add(Tool(schema["name"]), getattr(function, "__func__", function))
     return schema
 
 
-async def _run(mode: Mode, wrapped: Any, tool: Any, args: Any, kwargs: Any) -> Any:
-    token = _running.set((tool.name, len(scopes.current().path)))
+async def _run(mode: Mode, original: Any, tool: Any, /, *args: Any, **kwargs: Any) -> Any:
+    token = _running.set((tool.name, runtime.scopes.current().depth))
     try:
-        return await _call(mode, wrapped, tool, *args, **kwargs)
+        return await _call(mode, original, tool, *args, **kwargs)
     finally:
         _running.reset(token)
 
 
 async def _call(
-    mode: Mode, wrapped: Any, tool: Any, /, tool_input: Any, *args: Any, **kwargs: Any
+    mode: Mode, original: Any, tool: Any, /, tool_input: Any, *args: Any, **kwargs: Any
 ) -> Any:
     is_named = isinstance(tool_input, dict)
     arguments = tool._filter_injected_args(tool_input) if is_named else {"": tool_input}
@@ -93,22 +92,22 @@ async def _call(
 
     async def execute(operation: Operation) -> Any:
         sent = tool_input
-        is_ours = operation.is_capped and is_opted_in(tool.name, await current_rules(mode))
+        is_ours = operation.is_capped and await runtime.tools.may_supply_key(mode, tool.name)
         if is_named and is_ours and _takes_key(tool):
             sent = tool_input | {KEY_PARAMETER: operation.key}
         try:
-            return await mode.call(wrapped, sent, *args, **kwargs)
+            return await mode.call(original, tool, sent, *args, **kwargs)
         except Exception as error:
             graphs = sys.modules.get("langgraph.errors")
             if graphs and isinstance(error, graphs.GraphInterrupt):
                 raise Paused(error) from None
-            if call_id and (explanation := agents.explanation(error)):
-                return _failure(explanation, tool, call_id)
+            if call_id and (words := explanation(error)):
+                return _failure(words, tool, call_id)
             raise
 
     if not _tools.get(tool.name):  # it was bound to its model before the guard was on
         _tools.add(described, tool)
-    result = await perform(mode, "framework", described, arguments, execute, call_id)
+    result = await runtime.tools.perform(mode, "framework", described, arguments, execute, call_id)
     if not isinstance(result, ToolRefusal):
         return result
     return str(result) if call_id is None else _failure(str(result), tool, call_id)

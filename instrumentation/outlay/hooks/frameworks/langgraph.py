@@ -3,26 +3,28 @@
 import sys
 from collections.abc import AsyncGenerator, Generator, Iterator
 from contextlib import contextmanager
+from types import ModuleType
 from typing import Any
 
-from outlay import scopes
-from outlay.hooks.frameworks import agents, langgraph_tools
+from outlay.hooks.frameworks import langgraph_tools
+from outlay.hooks.frameworks.agents import explanation, open_agent
 from outlay.hooks.frameworks.langchain_tools import calling_tool
-from outlay.hooks.patching import part, patch
+from outlay.hooks.patching import Patcher, require
 from outlay.modes import Mode
+from outlay.runtime import runtime
 from outlay.scopes import generators
-from outlay.scopes.opening import Visit, refusal_in
-from outlay.scopes.placement import Placement
+from outlay.scopes.current import Inside
+from outlay.scopes.opening import OpenScopes, refusal_in
 
 _UNNAMED = "LangGraph"
 
 
-def install(main: Any) -> None:
+def install(patcher: Patcher, main: ModuleType) -> None:
     """`invoke`, `batch` and the streams of events all come down to these two."""
-    graph = part(main, "Pregel")
-    patch(graph, "stream", _stream, expects=["input", "config", "stream_mode"])
-    patch(graph, "astream", _astream, expects=["input", "config", "stream_mode"])
-    patch(graph, "as_tool", langgraph_tools.as_tool)
+    graph = require(main, "Pregel")
+    patcher.wrap(graph, "stream", _stream, expects=["input", "config", "stream_mode"])
+    patcher.wrap(graph, "astream", _astream, expects=["input", "config", "stream_mode"])
+    patcher.wrap(graph, "as_tool", langgraph_tools.as_tool)
 
 
 class _GraphRun:
@@ -31,7 +33,7 @@ class _GraphRun:
     def __init__(self, graph: Any, args: Any, kwargs: Any) -> None:
         given = args[1] if len(args) > 1 else kwargs.get("config")
         config = sys.modules["langgraph.pregel.main"].ensure_config(graph.config, given)
-        self._made_in = scopes.snapshot()
+        self._made_in = runtime.scopes.snapshot()
         self._thread_id = config["configurable"].get("thread_id")
         tool = calling_tool()
         node = config["metadata"].get("langgraph_node")
@@ -40,22 +42,22 @@ class _GraphRun:
         self._tools = langgraph_tools.GraphTools(graph, self.is_node)
         self._yields_states = kwargs.get("stream_mode") in (None, "values")
         self._last_state: Any = None
-        self._visit: Visit
+        self._opened: OpenScopes
 
     @contextmanager
     def inside(self) -> Iterator[None]:
-        with self._visit.inside(), self._tools.in_use():
+        with self._opened.inside(), self._tools.in_use():
             yield
 
     async def begin(self, mode: Mode) -> "_GraphRun":
-        with Placement(self._made_in or scopes.snapshot()):
-            self._visit = await agents.begin(mode, self._name, self._thread_id)
+        with Inside(self._made_in or runtime.scopes.snapshot()):
+            self._opened = await open_agent(mode, self._name, self._thread_id)
         return self
 
-    def end(self, error: BaseException | None = None) -> None:
+    def close(self, error: BaseException | None = None) -> None:
         # An interrupt, or a command to the parent graph, travels as an exception.
         is_signal = isinstance(error, sys.modules["langgraph.errors"].GraphBubbleUp)
-        self._visit.end(None if is_signal else error)
+        self._opened.close(None if is_signal else error)
 
     def seen(self, chunk: Any) -> Any:
         match chunk:
@@ -70,15 +72,15 @@ class _GraphRun:
 
         Raises the error if it is another, or if the state has no place for a message.
         """
-        refusal, explanation = refusal_in(error), agents.explanation(error)
-        if not (explanation and refusal and refusal.scope == "thread" and self._last_state):
+        refusal, words = refusal_in(error), explanation(error)
+        if not (words and refusal and refusal.scope == "thread" and self._last_state):
             raise error
         is_labelled = isinstance(self._last_state, tuple)
         state = self._last_state[1] if is_labelled else self._last_state
         messages = state["messages"]
         if not isinstance(messages, list) or any(_calls_tools(last) for last in messages[-1:]):
             raise error
-        message = sys.modules["langchain_core.messages"].AIMessage(explanation, name=self._name)
+        message = sys.modules["langchain_core.messages"].AIMessage(words, name=self._name)
         state = {**state, "messages": [*messages, message]}
         return ("values", state) if is_labelled else state
 
@@ -88,15 +90,15 @@ def _calls_tools(message: Any) -> bool:
     return bool(getattr(message, "tool_calls", None))
 
 
-def _stream(wrapped: Any, graph: Any, args: Any, kwargs: Any) -> Generator[Any, Any, Any]:
+def _stream(original: Any, graph: Any, /, *args: Any, **kwargs: Any) -> Generator[Any, Any, Any]:
     run = _GraphRun(graph, args, kwargs)
-    chunks = generators.kept(wrapped(*args, **kwargs), run.begin)
+    chunks = generators.in_scope(original(graph, *args, **kwargs), run.begin)
     return _with_last_word(run, chunks) if run.is_node else chunks
 
 
-def _astream(wrapped: Any, graph: Any, args: Any, kwargs: Any) -> AsyncGenerator[Any, Any]:
+def _astream(original: Any, graph: Any, /, *args: Any, **kwargs: Any) -> AsyncGenerator[Any, Any]:
     run = _GraphRun(graph, args, kwargs)
-    chunks = generators.kept_async(wrapped(*args, **kwargs), run.begin)
+    chunks = generators.in_scope_async(original(graph, *args, **kwargs), run.begin)
     return _with_last_word_async(run, chunks) if run.is_node else chunks
 
 

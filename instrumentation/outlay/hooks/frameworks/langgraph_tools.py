@@ -7,11 +7,12 @@ from contextvars import ContextVar
 from types import ModuleType
 from typing import Any
 
-from outlay.hooks.patching import part, patch_in
-from outlay.modes import ASYNC, BLOCKING, Mode
+from outlay.hooks.patching import Patcher, require
+from outlay.modes import ASYNC, BLOCKING, Mode, in_mode
+from outlay.runtime import runtime
 from outlay.tools import approval
 from outlay.tools.decorator import DECLARATION
-from outlay.tools.effects import REQUEST_BUDGET, Tool
+from outlay.tools.known import REQUEST_BUDGET, Tool
 
 
 class GraphTools:
@@ -34,10 +35,10 @@ class GraphTools:
 running: ContextVar[GraphTools | None] = ContextVar("outlay_graph_tools", default=None)
 
 
-def install(module: ModuleType) -> None:
-    node = part(module, "ToolNode")
-    patch_in(BLOCKING, node, "_run_one", _run_one, expects=("call",))
-    patch_in(ASYNC, node, "_arun_one", _run_one, expects=("call",))
+def install(patcher: Patcher, module: ModuleType) -> None:
+    node = require(module, "ToolNode")
+    patcher.wrap(node, "_run_one", in_mode(BLOCKING, _run_one), expects=("call",))
+    patcher.wrap(node, "_arun_one", in_mode(ASYNC, _run_one), expects=("call",))
 
 
 def _tools_in(graph: Any) -> dict[str, Any]:
@@ -46,19 +47,19 @@ def _tools_in(graph: Any) -> dict[str, Any]:
     return {name: tool for node in nodes for name, tool in node.tools_by_name.items()}
 
 
-def as_tool(wrapped: Any, graph: Any, args: Any, kwargs: Any) -> Any:
+def as_tool(original: Any, graph: Any, /, *args: Any, **kwargs: Any) -> Any:
     """An agent is no effect in itself: its own tools are charged."""
-    tool = wrapped(*args, **kwargs)
+    tool = original(graph, *args, **kwargs)
     if _tools_in(graph):
         setattr(tool.func, DECLARATION, Tool(tool.name, "read"))
     return tool
 
 
-async def _run_one(mode: Mode, wrapped: Any, node: Any, args: Any, kwargs: Any) -> Any:
+async def _run_one(mode: Mode, original: Any, node: Any, /, *args: Any, **kwargs: Any) -> Any:
     call = args[0] if args else kwargs["call"]
     if call["name"] != REQUEST_BUDGET or REQUEST_BUDGET in node.tools_by_name:
-        return await mode.call(wrapped, *args, **kwargs)
+        return await mode.call(original, node, *args, **kwargs)
     from langchain_core.messages import ToolMessage
 
-    result = await approval.ask(mode, call["args"])
+    result = await approval.request_budget(mode, runtime.tools, call["args"])
     return ToolMessage(result, tool_call_id=call["id"], name=REQUEST_BUDGET)

@@ -4,30 +4,31 @@ import sys
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from functools import partial
+from types import ModuleType
 from typing import Any
 
-from outlay import scopes, session
-from outlay.hooks.frameworks import agents
-from outlay.hooks.patching import check_fit, part, patch
+from outlay.hooks.context.tasks import inside_callers_block
+from outlay.hooks.frameworks.agents import explanation, open_agent
+from outlay.hooks.patching import Patcher, require
 from outlay.modes import ASYNC
-from outlay.tools import known
+from outlay.runtime import runtime
 
 
-def install(agent: Any) -> None:
+def install(patcher: Patcher, agent: ModuleType) -> None:
     # Not `Agent.iter`, which finds an agent's name by counting frames up to its caller.
-    check_fit(part(agent, "_PreparedAgentRun"), "open")
+    require(require(agent, "_PreparedAgentRun"), "open")
     expects = ["conversation_id", "message_history"]
-    patch(part(agent, "Agent"), "_prepare_run", _prepare_run, expects)
-    toolset = part(sys.modules["pydantic_ai.toolsets.combined"], "CombinedToolset")
-    patch(toolset, "call_tool", _explain_failure)
+    patcher.wrap(require(agent, "Agent"), "_prepare_run", _prepare_run, expects)
+    toolset = require(sys.modules["pydantic_ai.toolsets.combined"], "CombinedToolset")
+    patcher.wrap(toolset, "call_tool", _explain_failure)
 
 
-async def _prepare_run(wrapped: Any, _: Any, args: Any, kwargs: Any) -> Any:
-    prepared = await wrapped(*args, **kwargs)
+async def _prepare_run(original: Any, owner: Any, /, *args: Any, **kwargs: Any) -> Any:
+    prepared = await original(owner, *args, **kwargs)
     conversation = prepared.state.conversation_id
     # pydantic-ai invents an id for every run. A thread for each is noise, unless one is capped.
     is_named = conversation == kwargs.get("conversation_id")
-    if not (is_named or (await session.current().rules(ASYNC))["thread_budgets"]):
+    if not (is_named or (await runtime.client.rules(ASYNC))["thread_budgets"]):
         conversation = None
     prepared.open = partial(_open, prepared.open, prepared.agent_name, conversation)
     return prepared
@@ -35,16 +36,16 @@ async def _prepare_run(wrapped: Any, _: Any, args: Any, kwargs: Any) -> Any:
 
 @asynccontextmanager
 async def _open(open_run: Any, name: str, conversation: str | None) -> AsyncIterator[Any]:
-    visit = await agents.begin(ASYNC, name, conversation)
-    with visit, scopes.inside(visit.scope), known.expecting():
+    opened = await open_agent(ASYNC, name, conversation)
+    with opened, inside_callers_block(opened.path), runtime.tools.known.expecting():
         async with open_run() as run:
             yield run
 
 
-async def _explain_failure(wrapped: Any, _: Any, args: Any, kwargs: Any) -> Any:
+async def _explain_failure(original: Any, owner: Any, /, *args: Any, **kwargs: Any) -> Any:
     try:
-        return await wrapped(*args, **kwargs)
+        return await original(owner, *args, **kwargs)
     except Exception as error:
-        if explanation := agents.explanation(error):
-            raise sys.modules["pydantic_ai.exceptions"].ToolFailed(explanation) from error
+        if words := explanation(error):
+            raise sys.modules["pydantic_ai.exceptions"].ToolFailed(words) from error
         raise

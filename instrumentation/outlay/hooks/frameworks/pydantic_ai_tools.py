@@ -7,36 +7,37 @@ from functools import cache
 from types import ModuleType
 from typing import Any
 
-from outlay.hooks.patching import check_fit, part, patch
+from outlay.hooks.patching import Patcher, require
 from outlay.modes import ASYNC
-from outlay.tools import approval, known
+from outlay.runtime import runtime
+from outlay.tools import approval
 from outlay.tools.decorator import describe
-from outlay.tools.effects import REQUEST_BUDGET, Tool, annotated_effect
-from outlay.tools.keys import KEY_PARAMETER, supplies_key, without_key
+from outlay.tools.keys import KEY_PARAMETER, without_key
+from outlay.tools.known import REQUEST_BUDGET, Tool, annotated_effect
 from outlay.tools.notices import ToolRefusal
-from outlay.tools.operations import Operation, Paused, current_rules, perform
+from outlay.tools.operations import Operation, Paused
 
 _FRAMEWORKS_OWN = ("tool-search", "capability-load")
 
 
-def install(module: ModuleType) -> None:
-    manager = part(module, "ToolManager")
-    check_fit(manager, "_wrap_error_as_failed", expects=("name", "call", "error"))
-    patch(manager, "_raw_execute", _execute, expects=("validated", "wrap_validation_errors"))
-    patch(manager, "for_run_step", _for_run_step, expects=("ctx",))
+def install(patcher: Patcher, module: ModuleType) -> None:
+    manager = require(module, "ToolManager")
+    require(manager, "_wrap_error_as_failed", expects=("name", "call", "error"))
+    patcher.wrap(manager, "_raw_execute", _execute, expects=("validated", "wrap_validation_errors"))
+    patcher.wrap(manager, "for_run_step", _for_run_step, expects=("ctx",))
 
 
-async def _for_run_step(wrapped: Any, previous: Any, args: Any, kwargs: Any) -> Any:
-    manager = await wrapped(*args, **kwargs)
+async def _for_run_step(original: Any, previous: Any, /, *args: Any, **kwargs: Any) -> Any:
+    manager = await original(previous, *args, **kwargs)
     if manager is previous or not manager.tools:
         return manager
-    rules = await current_rules(ASYNC)
+    rules = await runtime.client.rules(ASYNC)
     tools = {name: await _as_shown(name, tool) for name, tool in manager.tools.items()}
     manager.tools = tools
     if rules["approvals"] and REQUEST_BUDGET not in tools and any(map(_runs_here, tools.values())):
         tools |= await _approval_toolset().get_tools(manager.ctx)
     # An external tool is run by the program, out of sight, so its calls are left to the gate.
-    known.will_dispatch(
+    runtime.tools.known.will_dispatch(
         _describe(name, tool) for name, tool in tools.items() if tool.tool_def.kind != "external"
     )
     return manager
@@ -51,7 +52,7 @@ def _approval_toolset() -> Any:
     import pydantic_ai
 
     async def request_budget(**arguments: Any) -> str:
-        return await approval.ask(ASYNC, arguments)
+        return await approval.request_budget(ASYNC, runtime.tools, arguments)
 
     offer = approval.REQUEST_BUDGET_TOOL
     tool = pydantic_ai.Tool.from_schema(
@@ -79,7 +80,7 @@ class _KeyValidator:
 
 async def _as_shown(name: str, tool: Any) -> Any:
     schema = tool.tool_def.parameters_json_schema
-    if not (_runs_here(tool) and await supplies_key(ASYNC, name, schema)):
+    if not (_runs_here(tool) and await runtime.tools.supplies_key(ASYNC, name, schema)):
         return tool
     definition = replace(tool.tool_def, parameters_json_schema=without_key(schema))
     return replace(tool, tool_def=definition, args_validator=_KeyValidator(tool.args_validator))
@@ -100,7 +101,7 @@ def _describe(name: str, tool: Any) -> Tool:
     return described
 
 
-async def _execute(wrapped: Any, manager: Any, args: Any, kwargs: Any) -> Any:
+async def _execute(original: Any, manager: Any, /, *args: Any, **kwargs: Any) -> Any:
     from pydantic_ai.exceptions import ApprovalRequired, ToolFailed
 
     [validated] = args
@@ -113,12 +114,14 @@ async def _execute(wrapped: Any, manager: Any, args: Any, kwargs: Any) -> Any:
         if isinstance(tool.args_validator, _KeyValidator):
             keyed = replace(validated, validated_args=arguments | {KEY_PARAMETER: operation.key})
         try:
-            return await wrapped(keyed, **kwargs)
+            return await original(manager, keyed, **kwargs)
         except ApprovalRequired as waiting:
             raise Paused(waiting) from None
 
     described = _describe(call.tool_name, tool)
-    result = await perform(ASYNC, "framework", described, arguments, execute, call.tool_call_id)
+    result = await runtime.tools.perform(
+        ASYNC, "framework", described, arguments, execute, call.tool_call_id
+    )
     if not isinstance(result, ToolRefusal):
         return result
     # Not a retry, which the framework allows only so many times.

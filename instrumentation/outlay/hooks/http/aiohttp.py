@@ -2,47 +2,53 @@
 
 import json
 from functools import partial
+from types import ModuleType
 from typing import Any
 
 import aiohttp
 from multidict import CIMultiDict
 
-from outlay.calls.attempt import Attempt, Form, read_upload
-from outlay.calls.guard import guard
-from outlay.calls.tap import Tap
-from outlay.hooks.http.sending import Origin, origin_of
-from outlay.hooks.patching import check_fit, part, patch
+from outlay.calls.attempt import (
+    Form,
+    Sender,
+    read_upload,
+)
+from outlay.calls.replies import ReplyReader
+from outlay.hooks.http.sending import (
+    HookedAttempt,
+    sender_of,
+)
+from outlay.hooks.patching import Patcher, require
 from outlay.modes import ASYNC
 
 
-def install(module: Any) -> None:
-    session = part(module, "ClientSession")
-    check_fit(session, "_build_url")
-    check_fit(part(module, "StreamReader"), "_wait")
-    patch(session, "_request", _request, ("method", "str_or_url", "data", "json", "headers"))
+def install(patcher: Patcher, module: ModuleType) -> None:
+    require(module.ClientSession, "_build_url")
+    require(module.StreamReader, "_wait")
+    expects = ("method", "str_or_url", "data", "json", "headers")
+    patcher.wrap(module.ClientSession, "_request", _request, expects)
 
 
-def _request(wrapped: Any, session: Any, args: Any, kwargs: Any) -> Any:
-    kwargs = dict(zip(("method", "str_or_url"), args, strict=False), **kwargs)
-    method, given_url = kwargs.pop("method"), kwargs.pop("str_or_url")
+def _request(original: Any, session: Any, /, method: str, str_or_url: Any, **options: Any) -> Any:
+    send = partial(original, session, method)
     try:
-        url = session._build_url(given_url)
+        url = session._build_url(str_or_url)
         host = f"{url.host}:{url.explicit_port}" if url.explicit_port else url.host or ""
     except (ValueError, TypeError):
-        return wrapped(method, given_url, **kwargs)  # which says what is wrong with it
-    if origin := origin_of(method.upper(), host, url.path):
-        return guard(AiohttpAttempt(origin, host, url, partial(wrapped, method), given_url, kwargs))
-    return wrapped(method, given_url, **kwargs)
+        return send(str_or_url, **options)  # aiohttp then says what is wrong with the URL
+    if sender := sender_of(method.upper(), host, url.path):
+        return AiohttpAttempt(sender, host, url, send, str_or_url, options).guard()
+    return send(str_or_url, **options)
 
 
-class AiohttpAttempt(Attempt):
+class AiohttpAttempt(HookedAttempt):
     mode = ASYNC
 
     def __init__(
-        self, origin: Origin, host: str, url: Any, send: Any, given_url: Any, options: Any
+        self, sender: Sender, host: str, url: Any, send: Any, given_url: Any, options: Any
     ) -> None:
-        self.origin, self.host, self.url, self.path = origin, host, url, url.path
-        self.method = send.args[0].upper()
+        self.sender, self.host, self.url, self.path = sender, host, url, url.path
+        self.method = send.args[-1].upper()
         self.headers = CIMultiDict(options.get("headers") or ())
         self._send, self._given_url = send, given_url
         self._options = options | {"headers": self.headers}
@@ -90,8 +96,8 @@ class AiohttpAttempt(Attempt):
         content: bytes = await response.read()
         return content
 
-    async def watch(self, response: Any, tap: Tap) -> Any:
-        await watch(response, tap)
+    async def watch(self, response: Any, reader: ReplyReader) -> Any:
+        await watch(response, reader)
         return response
 
 
@@ -112,15 +118,15 @@ def never_connected(error: BaseException | None) -> bool:
     )
 
 
-async def watch(response: Any, tap: Tap) -> None:
+async def watch(response: Any, reader: ReplyReader) -> None:
     if response._body is None:
-        response.content = _TappedReader(response.content, tap)
+        response.content = _WatchedReader(response.content, reader)
     else:
-        response._body = await tap.read_all(response._body)
+        response._body = await reader.read_all(response._body)
 
 
 class _NoFlowControl:
-    """The reader beneath sees to it: this one is fed only when it is empty."""
+    """The source sees to flow control. A `_WatchedReader` is fed only when it is empty."""
 
     _reading_paused = False
 
@@ -130,26 +136,26 @@ class _NoFlowControl:
     resume_reading = pause_reading
 
 
-class _TappedReader(aiohttp.StreamReader):
+class _WatchedReader(aiohttp.StreamReader):
     """Every way to read a `StreamReader` ends in `_wait` when it needs more."""
 
-    def __init__(self, source: aiohttp.StreamReader, tap: Tap) -> None:
+    def __init__(self, source: aiohttp.StreamReader, reader: ReplyReader) -> None:
         super().__init__(_NoFlowControl(), source._low_water, loop=source._loop)  # type: ignore[arg-type]
-        self._source, self._tap = source, tap
+        self._source, self._reader = source, reader
 
     async def _wait(self, func_name: str) -> None:
-        tap = self._tap
-        with tap:
+        reader = self._reader
+        with reader:
             chunk = await self._source.readany()
-            passed = await (tap.feed(chunk) if chunk else tap.finish())
+            passed = await (reader.feed(chunk) if chunk else reader.finish())
         if passed:
             self.feed_data(passed)
         elif not chunk:
-            tap.raise_refusal()
+            reader.raise_refusal()
             self.feed_eof()
 
     def set_exception(self, *error: Any) -> None:
-        """How a response tells its reader that it was closed."""
-        self._tap.close()
+        """A response calls this when it is closed."""
+        self._reader.close()
         self._source.set_exception(*error)
         super().set_exception(*error)

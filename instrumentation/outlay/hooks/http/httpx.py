@@ -3,64 +3,81 @@
 import re
 import sys
 from collections.abc import AsyncIterator, Iterator
+from functools import partial
+from types import ModuleType
 from typing import Any
 
 import wrapt
 
-from outlay.calls.attempt import Attempt, Form
-from outlay.calls.guard import guard
-from outlay.calls.tap import Tap
-from outlay.hooks.http.sending import Origin, flight_under_way, origin_of
-from outlay.hooks.patching import part, patch_in
-from outlay.modes import ASYNC, BLOCKING, Mode
+from outlay.calls.attempt import (
+    Form,
+    Sender,
+)
+from outlay.calls.guard import end_failed
+from outlay.calls.replies import ReplyReader
+from outlay.hooks.http.sending import (
+    HookedAttempt,
+    attempt_under_way,
+    sender_of,
+)
+from outlay.hooks.patching import Patcher
+from outlay.modes import ASYNC, BLOCKING, Mode, in_mode
 
-# The extension in which an SDK's hook leaves a request's `Origin`.
-ORIGIN = "outlay.origin"
+# The extension in which an SDK's hook leaves a request's `Sender`.
+SENDER = "outlay.sender"
 
 NEVER_CONNECTED = frozenset(
     {"ConnectError", "ConnectTimeout", "PoolTimeout", "ProxyError", "UnsupportedProtocol"}
 )
 
 
-def install(httpx: Any) -> None:
-    # Just below `send`: the body is still unread, and a client's own `auth` has yet to sign it.
-    for mode, client in ((BLOCKING, "Client"), (ASYNC, "AsyncClient")):
-        patch_in(mode, part(httpx, client), "_send_handling_auth", _send, ("request", "history"))
-    patch_in(BLOCKING, part(httpx, "HTTPTransport"), "handle_request", _transmit)
-    patch_in(ASYNC, part(httpx, "AsyncHTTPTransport"), "handle_async_request", _transmit)
+def install(patcher: Patcher, httpx: ModuleType) -> None:
+    # This is just below `send`. The body is still unread, and a client's `auth` has yet to sign it.
+    for mode, client in ((BLOCKING, httpx.Client), (ASYNC, httpx.AsyncClient)):
+        patcher.wrap(client, "_send_handling_auth", in_mode(mode, _send), ("request", "history"))
+    patcher.wrap(httpx.HTTPTransport, "handle_request", in_mode(BLOCKING, _transmit))
+    patcher.wrap(httpx.AsyncHTTPTransport, "handle_async_request", in_mode(ASYNC, _transmit))
 
 
-async def _send(mode: Mode, wrapped: Any, client: Any, args: Any, kwargs: Any) -> Any:
-    request = args[0]
+async def _send(
+    mode: Mode, original: Any, client: Any, /, request: Any, *args: Any, **kwargs: Any
+) -> Any:
+    def send(request: Any) -> Any:
+        return original(client, request, *args, **kwargs)
+
     url = request.url
     host, path = url.netloc.decode(), url.path
-    origin = origin_of(request.method, host, path, request.extensions.get(ORIGIN))
-    if origin is None:
-        return await mode.call(wrapped, *args, **kwargs)
-
-    def send(request: Any) -> Any:
-        return wrapped(request, *args[1:], **kwargs)
-
-    return await guard(HttpxAttempt(mode, origin, host, path, request, send))
+    if sender := sender_of(request.method, host, path, request.extensions.get(SENDER)):
+        return await HttpxAttempt(mode, sender, host, path, request, send).guard()
+    return await mode.call(send, request)
 
 
-async def _transmit(mode: Mode, wrapped: Any, transport: Any, args: Any, kwargs: Any) -> Any:
+async def _transmit(mode: Mode, original: Any, transport: Any, /, request: Any) -> Any:
     """A transport that retries does so beneath `_send`, and each of its repeats must reserve."""
-    request = args[0] if args else kwargs["request"]
-    flight = flight_under_way()
-    if flight is None or flight.attempt.mode is not mode or request.url.path != flight.attempt.path:
-        return await mode.call(wrapped, request)
-    if not flight.has_left:
-        return await flight.leave(wrapped, request)
-    host, path = request.url.netloc.decode(), flight.attempt.path
-    return await guard(HttpxAttempt(mode, flight.repeat(), host, path, request, wrapped))
+    first = attempt_under_way()
+    if not (first and first.call and first.mode is mode and request.url.path == first.path):
+        return await mode.call(original, transport, request)
+    if not first.was_transmitted:
+        first.was_transmitted = True
+        try:
+            response = await mode.call(original, transport, request)
+        except BaseException as error:
+            first.outcome = error
+            raise
+        first.outcome = response.status_code
+        return response
+    if not first.was_repeated:
+        first.was_repeated = True
+        end_failed(first.call, first, first.outcome)
+    host, send = request.url.netloc.decode(), partial(original, transport)
+    return await HttpxAttempt(mode, first.sender, host, first.path, request, send).guard()
 
 
-class HttpxAttempt(Attempt):
+class HttpxAttempt(HookedAttempt):
     def __init__(
-        self, mode: Mode, origin: Origin, host: str, path: str, request: Any, send: Any
+        self, mode: Mode, sender: Sender, host: str, path: str, request: Any, send: Any
     ) -> None:
-        self.mode, self.origin, self.host, self.path = mode, origin, host, path
+        self.mode, self.sender, self.host, self.path = mode, sender, host, path
         self.method, self.url, self.headers = request.method, request.url, request.headers
         self._request, self._send = request, send
 
@@ -87,12 +104,12 @@ class HttpxAttempt(Attempt):
             content=content,
             extensions=original.extensions,
         )
-        if self.origin.sign and self.is_signed():
-            await self._sign(request, self.origin.sign)
+        if self.sender.sign and self.is_signed():
+            await self._sign(request, self.sender.sign)
         return await self.mode.call(self._send, request)
 
     async def _sign(self, request: Any, sign: Any) -> None:
-        """Over the same headers as before: the others, trace context among them, may yet change."""
+        """Sign the same headers as before. The others, such as trace context, may yet change."""
         headers = request.headers
         signed = re.findall(r"SignedHeaders=([^,\s]*)", headers.pop("authorization"))[0].split(";")
         unsigned = {name: headers.pop(name) for name in list(headers) if name not in signed}
@@ -112,27 +129,29 @@ class HttpxAttempt(Attempt):
         content: bytes = response.read() if self.mode.blocking else await response.aread()
         return content
 
-    async def watch(self, response: Any, tap: Tap) -> Any:
-        await watch(self.mode, response, tap)
+    async def watch(self, response: Any, reader: ReplyReader) -> Any:
+        await watch(self.mode, response, reader)
         return response
 
 
-async def watch(mode: Mode, response: Any, tap: Tap) -> None:
+async def watch(mode: Mode, response: Any, reader: ReplyReader) -> None:
     if hasattr(response, "_content"):
-        response._content = await tap.read_all(response.content)
+        response._content = await reader.read_all(response.content)
         return
     is_compressed = "content-encoding" in response.headers
-    response.stream = (_CompressedStream if is_compressed else _TappedStream)(response.stream, tap)
+    response.stream = (_CompressedStream if is_compressed else _WatchedStream)(
+        response.stream, reader
+    )
     if is_compressed:
-        _tap_decoded_bytes(mode, response, tap)
+        _watch_decoded_bytes(mode, response, reader)
 
 
-def _tap_decoded_bytes(mode: Mode, response: Any, tap: Tap) -> None:
+def _watch_decoded_bytes(mode: Mode, response: Any, reader: ReplyReader) -> None:
     name = "iter_bytes" if mode.blocking else "aiter_bytes"
 
     def iterate(chunk_size: int | None = None) -> Any:
         delattr(response, name)
-        chunks = (tap.iterate if mode.blocking else tap.aiterate)(getattr(response, name)())
+        chunks = (reader.iterate if mode.blocking else reader.aiterate)(getattr(response, name)())
         if chunk_size is None:
             return chunks
         return getattr(type(response)(200, content=chunks), name)(chunk_size)
@@ -140,31 +159,31 @@ def _tap_decoded_bytes(mode: Mode, response: Any, tap: Tap) -> None:
     setattr(response, name, iterate)
 
 
-class _TappedStream(wrapt.ObjectProxy):  # type: ignore[type-arg]
-    def __init__(self, stream: Any, tap: Tap) -> None:
+class _WatchedStream(wrapt.ObjectProxy):  # type: ignore[type-arg]
+    def __init__(self, stream: Any, reader: ReplyReader) -> None:
         super().__init__(stream)
-        self._self_tap: Tap = tap
+        self._self_reader: ReplyReader = reader
         self._self_ran_out = False
 
     def __iter__(self) -> Iterator[bytes]:
-        return self._self_tap.iterate(self.__wrapped__)
+        return self._self_reader.iterate(self.__wrapped__)
 
     def __aiter__(self) -> AsyncIterator[bytes]:
-        return self._self_tap.aiterate(self.__wrapped__)
+        return self._self_reader.aiterate(self.__wrapped__)
 
     def close(self) -> None:
         if not self._self_ran_out:
-            self._self_tap.close()
+            self._self_reader.close()
         self.__wrapped__.close()
 
     async def aclose(self) -> None:
         if not self._self_ran_out:
-            self._self_tap.close()
+            self._self_reader.close()
         await self.__wrapped__.aclose()
 
 
-class _CompressedStream(_TappedStream):
-    """The tap is above the decoder, and has more to read when httpx closes this at its end."""
+class _CompressedStream(_WatchedStream):
+    """httpx closes this when it runs out, while the reader above the decoder has more to read."""
 
     def __iter__(self) -> Iterator[bytes]:
         yield from self.__wrapped__

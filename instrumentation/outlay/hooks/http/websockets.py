@@ -1,31 +1,44 @@
 """The websockets package, on which every SDK and framework opens its realtime sockets."""
 
+from types import ModuleType
 from typing import Any
 
-from outlay.calls import baggage, sockets, tunnel
+from outlay.calls.attempt import (
+    strip_baggage,
+)
 from outlay.calls.call import Call
+from outlay.calls.framing import json_object
 from outlay.errors import OutlayError
-from outlay.hooks.patching import check_fit, part, patch_in
-from outlay.modes import ASYNC, BLOCKING, Mode
+from outlay.formats import routes
+from outlay.formats.base import Request
+from outlay.hooks.http.sending import (
+    carry_refusal,
+)
+from outlay.hooks.patching import Patcher, require
+from outlay.modes import ASYNC, BLOCKING, Mode, in_mode
+from outlay.runtime import AgentCaller, runtime
 
 CONTINUATION, TEXT = 0, 1
 
 
-def install(client: Any) -> None:
-    _install(BLOCKING, part(client, "ClientConnection"), "close_socket")
+def install(patcher: Patcher, client: ModuleType) -> None:
+    _install(patcher, BLOCKING, client.ClientConnection, "close_socket")
 
 
-def install_async(client: Any) -> None:
-    _install(ASYNC, part(client, "ClientConnection"), "connection_lost")
+def install_async(patcher: Patcher, client: ModuleType) -> None:
+    _install(patcher, ASYNC, client.ClientConnection, "connection_lost")
 
 
-def _install(mode: Mode, connection: Any, on_close: str) -> None:
-    check_fit(connection, "process_event")
-    check_fit(connection, on_close)
-    patch_in(mode, connection, "handshake", _handshake, ("additional_headers",))
+def _install(patcher: Patcher, mode: Mode, connection: Any, on_close: str) -> None:
+    require(connection, "process_event")
+    require(connection, on_close)
+    patcher.wrap(connection, "handshake", in_mode(mode, _handshake), ("additional_headers",))
 
 
-async def _handshake(mode: Mode, wrapped: Any, connection: Any, args: Any, kwargs: Any) -> Any:
+async def _handshake(
+    mode: Mode, original: Any, connection: Any, /, *args: Any, **kwargs: Any
+) -> Any:
+    """A realtime socket is one call with no worst case, which lasts until the socket closes."""
     from websockets.datastructures import Headers
 
     given = dict(zip(("additional_headers", "user_agent_header", "timeout"), args, strict=False))
@@ -34,23 +47,25 @@ async def _handshake(mode: Mode, wrapped: Any, connection: Any, args: Any, kwarg
     seen = {"user-agent": given.get("user_agent_header") or ""}
     seen |= {name.lower(): value for name, value in headers.raw_items()}
     uri = getattr(connection.protocol, "uri", None) or connection.protocol.wsuri
+    if not (found := routes.find_socket(uri.host, uri.path, uri.query, seen)):
+        return await mode.call(original, connection, *args, **kwargs)
+    provider, model, wire_format = found
+    request = Request(provider, "GET", uri.host, uri.path, {"model": model}, runtime.memory, seen)
     try:
-        call = await sockets.begin(mode, uri.host, uri.path, uri.query, seen)
+        call, _ = await Call.begin(mode, AgentCaller(runtime), request, wire_format)
     except OutlayError as refusal:
         if mode.blocking:
             raise
-        connection.transport.abort()  # which the library does only for an `Exception`
-        raise tunnel.enter(refusal) from refusal.__cause__
-    if call is None:
-        return await mode.call(wrapped, *args, **kwargs)
-    baggage.strip(seen)
+        connection.transport.abort()  # the library would do this only for an `Exception`
+        raise carry_refusal(refusal) from refusal.__cause__
+    strip_baggage(seen)
     if "baggage" in headers:
         del headers["baggage"]
     if "baggage" in seen:
         headers["baggage"] = seen["baggage"]
     _listen(connection, call)
     try:
-        await mode.call(wrapped, **given)
+        await mode.call(original, connection, **given)
     except BaseException as error:
         call.release(error, sent=True)  # nothing can be asked of a socket that never opened
         raise
@@ -67,11 +82,16 @@ def _listen(connection: Any, call: Call) -> None:
         if opcode == TEXT or (opcode == CONTINUATION and fragments):
             fragments.append(frame.data)
             if frame.fin:
-                sockets.receive(call, b"".join(fragments))
+                _read(call, b"".join(fragments))
                 fragments.clear()
         process_event(frame)
 
     connection.process_event = listen
+
+
+def _read(call: Call, message: bytes) -> None:
+    if any(marker in message for marker in call.reply.markers) and (event := json_object(message)):
+        call.reply.read_event(event)
 
 
 def _end_on_close(mode: Mode, connection: Any, call: Call) -> None:

@@ -1,57 +1,63 @@
 """Bedrock through botocore and aiobotocore. Other AWS services pass untouched."""
 
 from functools import partial
+from types import ModuleType
 from typing import Any
 
-from outlay.calls import baggage
-from outlay.calls.attempt import Attempt, host_and_path, read_upload
-from outlay.calls.guard import guard
-from outlay.calls.tap import Tap
-from outlay.formats.routes import AWS_SERVICES
-from outlay.hooks.http import urllib3_response
-from outlay.hooks.http.sending import Origin
-from outlay.hooks.patching import part, patch_in
-from outlay.modes import ASYNC, BLOCKING, Mode
+from outlay.calls.attempt import (
+    Sender,
+    host_and_path,
+    read_upload,
+    strip_baggage,
+)
+from outlay.calls.replies import ReplyReader
+from outlay.formats import routes
+from outlay.hooks.http import urllib3
+from outlay.hooks.http.sending import (
+    HookedAttempt,
+)
+from outlay.hooks.patching import Patcher
+from outlay.modes import ASYNC, BLOCKING, Mode, in_mode
 
 
-def install(endpoint: Any) -> None:
-    _install(BLOCKING, part(endpoint, "Endpoint"))
+def install(patcher: Patcher, module: ModuleType) -> None:
+    _install(patcher, BLOCKING, module.Endpoint)
 
 
-def install_async(endpoint: Any) -> None:
-    _install(ASYNC, part(endpoint, "AioEndpoint"))
+def install_async(patcher: Patcher, module: ModuleType) -> None:
+    _install(patcher, ASYNC, module.AioEndpoint)
 
 
-def _install(mode: Mode, endpoint: Any) -> None:
-    patch_in(mode, endpoint, "create_request", _create_request, ("params", "operation_model"))
-    patch_in(mode, endpoint, "_send", _send, ("request",))
+def _install(patcher: Patcher, mode: Mode, endpoint: Any) -> None:
+    expects = ("params", "operation_model")
+    patcher.wrap(endpoint, "create_request", in_mode(mode, _create_request), expects)
+    patcher.wrap(endpoint, "_send", in_mode(mode, _send), ("request",))
 
 
-async def _create_request(mode: Mode, wrapped: Any, endpoint: Any, args: Any, kwargs: Any) -> Any:
-    given = dict(zip(("params", "operation_model"), args, strict=False), **kwargs)
-    params, operation = given["params"], given.get("operation_model")
-    if operation is None or operation.service_model.service_name not in AWS_SERVICES:
-        return await mode.call(wrapped, *args, **kwargs)
-    baggage.strip(params["headers"])  # before the signature covers it
-    request = await mode.call(wrapped, params, operation)
+async def _create_request(
+    mode: Mode, original: Any, endpoint: Any, /, params: Any, operation_model: Any = None
+) -> Any:
+    def create(changes: dict[str, Any]) -> Any:
+        return original(endpoint, params | changes, operation_model)
 
-    def create_again(changes: dict[str, Any]) -> Any:
-        return wrapped(params | changes, operation)
-
-    request.outlay_origin = Origin("aws", sign=create_again)
+    service = operation_model and operation_model.service_model.service_name
+    if service not in routes.AWS_SERVICES:
+        return await mode.call(original, endpoint, params, operation_model)
+    strip_baggage(params["headers"])  # before the signature covers it
+    request = await mode.call(create, {})
+    request.outlay_sender = Sender("aws", sign=create)
     return request
 
 
-async def _send(mode: Mode, wrapped: Any, endpoint: Any, args: Any, kwargs: Any) -> Any:
-    request = args[0] if args else kwargs["request"]
-    if origin := getattr(request, "outlay_origin", None):
-        return await guard(BotocoreAttempt(mode, origin, request, wrapped))
-    return await mode.call(wrapped, request)
+async def _send(mode: Mode, original: Any, endpoint: Any, /, request: Any) -> Any:
+    if sender := getattr(request, "outlay_sender", None):
+        return await BotocoreAttempt(mode, sender, request, partial(original, endpoint)).guard()
+    return await mode.call(original, endpoint, request)
 
 
-class BotocoreAttempt(Attempt):
-    def __init__(self, mode: Mode, origin: Origin, request: Any, send: Any) -> None:
-        self.mode, self.origin = mode, origin
+class BotocoreAttempt(HookedAttempt):
+    def __init__(self, mode: Mode, sender: Sender, request: Any, send: Any) -> None:
+        self.mode, self.sender = mode, sender
         self.method, self.url, self.headers = request.method, request.url, request.headers
         self.host, self.path = host_and_path(request.url)
         self._request, self._send = request, partial(mode.call, send)
@@ -65,14 +71,14 @@ class BotocoreAttempt(Attempt):
         return await self._send(self._request)
 
     async def send_instead(self, content: bytes, url: str | None = None) -> Any:
-        assert self.origin.sign
-        request = await self.mode.call(self.origin.sign, {"body": content, "url": url or self.url})
-        baggage.strip(request.headers)
+        assert self.sender.sign
+        request = await self.mode.call(self.sender.sign, {"body": content, "url": url or self.url})
+        strip_baggage(request.headers)
         return await self._send(request)
 
     def never_connected(self, error: BaseException) -> bool:
         if self.mode.blocking:
-            return urllib3_response.never_connected(error)
+            return urllib3.never_connected(error)
         from outlay.hooks.http import aiohttp, httpx
 
         # aiobotocore also reports a lost connection as `EndpointConnectionError`.
@@ -83,16 +89,16 @@ class BotocoreAttempt(Attempt):
         content: bytes = await self.mode.call(lambda: response.content)
         return content
 
-    async def watch(self, response: Any, tap: Tap) -> Any:
+    async def watch(self, response: Any, reader: ReplyReader) -> Any:
         if response._content is not None:
-            await tap.read_all(response._content)
+            await reader.read_all(response._content)
         elif self.mode.blocking:
-            response.raw = urllib3_response.TappedResponse(response.raw, tap)
+            response.raw = urllib3.WatchedResponse(response.raw, reader)
         else:
             from outlay.hooks.http import aiohttp, httpx
 
             if hasattr(response.raw, "aiter_raw"):
-                await httpx.watch(self.mode, response.raw, tap)
+                await httpx.watch(self.mode, response.raw, reader)
             else:
-                await aiohttp.watch(response.raw, tap)
+                await aiohttp.watch(response.raw, reader)
         return response

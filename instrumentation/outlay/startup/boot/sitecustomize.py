@@ -25,6 +25,7 @@ GUARDED_PACKAGES = (
     "mcp",
     "openai",
     "pydantic_ai",
+    "requests",
     "urllib3",
     "websockets",
 )
@@ -82,10 +83,6 @@ def start_guard():
 
     os.environ["OUTLAY_BOOT"] = BOOT
     hooks.activate()
-    hooks.watcher.watch(
-        "opentelemetry.instrumentation.auto_instrumentation",
-        "outlay.startup.relaunch:keep_boot_first",
-    )
 
 
 def run_next_sitecustomize():

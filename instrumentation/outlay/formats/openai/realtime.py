@@ -36,8 +36,7 @@ class SocketReply(Reply):
 
 
 class Socket(Unbounded):
-    def reply(self, request: Request) -> Reply:
-        return SocketReply(request) if request.provider in ("openai", "azure") else Reply(request)
+    reply_type = SocketReply
 
 
 def _response_usage(response: Json) -> Usage:

@@ -1,0 +1,105 @@
+"""What is done in place of a library's hooks when they do not fit.
+
+A limit is enforced or refused, never skipped. So the library's entry points, which are the methods
+that change least from release to release, raise if a limit that needs the hooks could apply.
+Otherwise the library works as it does without Outlay.
+"""
+
+import logging
+from collections.abc import Callable
+from inspect import iscoroutinefunction
+from types import ModuleType
+from typing import Any
+
+from outlay.errors import BudgetUnenforceable, ConfigError
+from outlay.hooks import releases
+from outlay.hooks.http.sending import carry_refusal
+from outlay.hooks.imports import load
+from outlay.hooks.patching import Misfit, Patcher, require
+from outlay.hooks.table import HTTP_LIBRARIES, Row
+from outlay.modes import ASYNC, BLOCKING, Mode, in_mode
+from outlay.protocol import Feature
+from outlay.runtime import AgentCaller, runtime
+
+log = logging.getLogger("outlay")
+
+_WHAT: dict[Feature, str] = {
+    "model_calls": "limits on model calls",
+    "tool_caps": "tool caps",
+    "agent_scopes": "agent budgets",
+    "baggage": "budgets that follow a request or a trace",
+}
+
+
+class Fallback:
+    def __init__(self, patcher: Patcher, row: Row, version: str | None, problem: str) -> None:
+        self._patcher, self._row = patcher, row
+        self._release = f"{row.distribution} {version}" if version else f"this {row.distribution}"
+        self._problem = problem
+        # A package with no recorded version may be the program's own, and only share the name.
+        self._is_identified = bool(version or not row.versions)
+        if self._is_identified:
+            self._log()
+            if not any(releases.has_module(row, name) for name in row.entry_modules):
+                self._guard_every_model_call()
+
+    def guard_module(self, name: str, module: ModuleType) -> None:
+        """Guard the entry points in a module of the library that has been loaded."""
+        for entry_point in self._row.entry_points:
+            module_name, _, attribute = entry_point.partition(":")
+            if module_name != name:
+                continue
+            class_name, _, method = attribute.partition(".")
+            try:
+                self._guard(require(module, class_name), method)
+            except Misfit:
+                if self._is_identified:
+                    self._guard_every_model_call()
+            else:
+                if not self._is_identified:
+                    self._is_identified = True
+                    self._log()
+
+    def _guard(self, owner: Any, method: str) -> None:
+        calls_model = self._row.calls_model and load(f"outlay.hooks.{self._row.calls_model}")
+        mode = ASYNC if iscoroutinefunction(require(owner, method)) else BLOCKING
+        self._patcher.wrap(owner, method, self._hook(mode, calls_model or None))
+
+    def _guard_every_model_call(self) -> None:
+        """The last resort, when nothing shows whether the library is being used."""
+        if self._row in HTTP_LIBRARIES:  # its model calls would not be seen at all
+            raise ConfigError(self._sentence(["model_calls"]))
+        if self._row.features:
+            self._patcher.wrap(AgentCaller, "decide", self._hook(ASYNC))
+
+    def _hook(self, mode: Mode, applies: Callable[..., bool] | None = None) -> Callable[..., Any]:
+        async def check_first(mode: Mode, original: Any, /, *args: Any, **kwargs: Any) -> Any:
+            if applies is None or applies(*args, **kwargs):
+                await self._raise_if_needed(mode)
+            return await mode.call(original, *args, **kwargs)
+
+        hook = in_mode(mode, check_first)
+        # The patcher knows a repeat by the hook's name, and two libraries may both need this one.
+        hook.__qualname__ += f"[{id(self)}]"
+        return hook
+
+    async def _raise_if_needed(self, mode: Mode) -> None:
+        path = await runtime.scopes.resolve(mode)
+        left = await runtime.client.remaining_or_fail_open(mode, path)
+        needs = left.get("needs", ()) if left else ()
+        if needed := [feature for feature in self._row.features if feature in needs]:
+            raise carry_refusal(BudgetUnenforceable(self._sentence(needed))) from None
+
+    def _sentence(self, features: list[Feature]) -> str:
+        what = " or ".join(_WHAT[feature] for feature in features)
+        mend = "Upgrade outlay"
+        if self._row.versions:
+            mend += f", or run: pip install '{self._row.distribution}{self._row.versions}'"
+        return f"Outlay cannot enforce {what} with {self._release}: {self._problem}. {mend}"
+
+    def _log(self) -> None:
+        if self._row.features:
+            sentence = self._sentence(list(self._row.features))
+            log.warning("%s. Only work that such a limit applies to is stopped.", sentence)
+        else:
+            log.warning("Outlay leaves %s as it is: %s.", self._release, self._problem)
