@@ -10,11 +10,11 @@ from outlay.hooks.imports import ImportWatcher
 seen = []
 
 
-def note(module):
+def note(name, module):
     seen.append(module.VALUE)
 
 
-def misfit(module):
+def misfit(name, module):
     raise RuntimeError("the hook no longer fits")
 
 
@@ -55,7 +55,7 @@ def test_a_hook_that_fails_fails_every_import(watcher):
 @pytest.mark.parametrize("ours_first", [True, False])
 def test_another_instrumentation_s_import_hook_also_runs(watcher, ours_first):
     watcher.watch("some_sdk", note)
-    wrapt.register_post_import_hook(note, "some_sdk")
+    wrapt.register_post_import_hook(lambda module: note("some_sdk", module), "some_sdk")
     sys.meta_path.remove(watcher)
     theirs = [type(finder) for finder in sys.meta_path].index(wrapt.importer.ImportHookFinder)
     sys.meta_path.insert(theirs if ours_first else theirs + 1, watcher)

@@ -12,6 +12,7 @@ from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import suppress
+from dataclasses import dataclass
 from math import inf
 from queue import Empty, SimpleQueue
 from time import monotonic, sleep
@@ -35,30 +36,16 @@ _STAY_AWAKE_S = 2.0
 _OWN_READ_MS = 1
 
 
+@dataclass(eq=False, slots=True)
 class _Message:
-    __slots__ = (
-        "awaited",
-        "future",
-        "must_arrive",
-        "on_reply",
-        "payload",
-        "reply",
-        "sent",
-        "withdrawn",
-    )
-
-    def __init__(
-        self, payload: bytes, on_reply: OnReply | None, awaited: bool, must_arrive: bool
-    ) -> None:
-        self.payload, self.on_reply, self.awaited, self.must_arrive = (
-            payload,
-            on_reply,
-            awaited,
-            must_arrive,
-        )
-        self.reply: Reply | None = None
-        self.future: Future[None] | None = None
-        self.sent = self.withdrawn = False
+    payload: bytes
+    on_reply: OnReply | None
+    awaited: bool  # a caller is waiting for the reply
+    must_arrive: bool
+    reply: Reply | None = None
+    future: Future[None] | None = None  # set while the caller leaves the reading to the thread
+    sent: bool = False
+    withdrawn: bool = False
 
     def deliver(self) -> None:
         assert self.reply is not None

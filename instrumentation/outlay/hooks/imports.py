@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from types import ModuleType
     from typing import Any
 
-    Callback = Callable[[ModuleType], None]
+    Callback = Callable[[str, ModuleType], None]
 
 
 def load(reference: str) -> Any:
@@ -32,17 +32,17 @@ class ImportWatcher:
         self._by_package: dict[str, list[Callback]] = {}
         self._finding: set[str] = set()
 
-    def watch(self, module: str, callback: Callback) -> None:
+    def watch(self, name: str, callback: Callback) -> None:
         """Call back when the module has been loaded, which may be now."""
-        self._by_module.setdefault(module, []).append(callback)
-        if loaded := sys.modules.get(module):
-            callback(loaded)
+        self._by_module.setdefault(name, []).append(callback)
+        if loaded := sys.modules.get(name):
+            callback(name, loaded)
 
     def watch_package(self, package: str, callback: Callback) -> None:
         """Call back for each module of the package, since a namespace package has no code."""
         self._by_package.setdefault(package, []).append(callback)
         if loaded := sys.modules.get(package):
-            callback(loaded)
+            callback(package, loaded)
 
     def unwatch_package(self, package: str, callback: Callback) -> None:
         self._by_package[package] = [each for each in self._by_package[package] if each != callback]
@@ -66,14 +66,13 @@ class ImportWatcher:
         finally:
             self._finding.remove(name)
         if spec and spec.loader:
-            spec.loader = _CallingLoader(spec.loader, callbacks)  # type: ignore[assignment]
+            spec.loader = _CallingLoader(spec.loader, name, callbacks)  # type: ignore[assignment]
         return spec
 
 
 class _CallingLoader:
-    def __init__(self, loader: Any, callbacks: list[Callback]) -> None:
-        self._loader = loader
-        self._callbacks = callbacks
+    def __init__(self, loader: Any, name: str, callbacks: list[Callback]) -> None:
+        self._loader, self._name, self._callbacks = loader, name, callbacks
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._loader, name)
@@ -82,4 +81,4 @@ class _CallingLoader:
         module.__loader__ = module.__spec__.loader = self._loader
         self._loader.exec_module(module)
         for callback in self._callbacks:
-            callback(module)
+            callback(self._name, module)

@@ -1,4 +1,4 @@
-"""What is done in place of a library's hooks when they do not fit.
+"""Finds whether a library's hooks are made for its release, and does without them if not.
 
 A limit is enforced or refused, never skipped. So the library's entry points, which are the methods
 that change least from release to release, raise if a limit that needs the hooks could apply.
@@ -6,13 +6,17 @@ Otherwise the library works as it does without Outlay.
 """
 
 import logging
+import re
+import sys
 from collections.abc import Callable
+from importlib.machinery import PathFinder
+from importlib.metadata import distributions
 from inspect import iscoroutinefunction
+from pathlib import Path
 from types import ModuleType
 from typing import Any
 
 from outlay.errors import BudgetUnenforceable, ConfigError
-from outlay.hooks import releases
 from outlay.hooks.http.sending import carry_refusal
 from outlay.hooks.imports import load
 from outlay.hooks.patching import Misfit, Patcher, require
@@ -31,7 +35,24 @@ _WHAT: dict[Feature, str] = {
 }
 
 
+def check_release(row: Row) -> tuple[str | None, str | None]:
+    """The library's version if that is recorded, and what is wrong with it if anything is."""
+    assert row.versions
+    version = _version(row)
+    lowest, first_too_new = map(_numbers, row.versions.split(","))
+    if version and not lowest <= _numbers(version) < first_too_new:
+        return version, f"it is outside {row.versions}"
+    # With no version and no entry points, this is a package of the program's own of the same name.
+    if version or any(_has_module(row, name) for name in row.entry_modules):
+        for name in row.hooks:
+            if not _has_module(row, name):
+                return version, f"{name} is gone"
+    return version, None
+
+
 class Fallback:
+    """Takes the place of one library's hooks."""
+
     def __init__(self, patcher: Patcher, row: Row, version: str | None, problem: str) -> None:
         self._patcher, self._row = patcher, row
         self._release = f"{row.distribution} {version}" if version else f"this {row.distribution}"
@@ -40,7 +61,7 @@ class Fallback:
         self._is_identified = bool(version or not row.versions)
         if self._is_identified:
             self._log()
-            if not any(releases.has_module(row, name) for name in row.entry_modules):
+            if not any(_has_module(row, name) for name in row.entry_modules):
                 self._guard_every_model_call()
 
     def guard_module(self, name: str, module: ModuleType) -> None:
@@ -103,3 +124,30 @@ class Fallback:
             log.warning("%s. Only work that such a limit applies to is stopped.", sentence)
         else:
             log.warning("Outlay leaves %s as it is: %s.", self._release, self._problem)
+
+
+def _has_module(row: Row, name: str) -> bool:
+    """Whether the library has this module. It imports nothing, being called during an import."""
+    folders = _folders(row)
+    for part in name.removeprefix(row.package).split(".")[1:]:
+        if not (spec := PathFinder.find_spec(part, folders)):
+            return False
+        folders = list(spec.submodule_search_locations or ())
+    return True
+
+
+def _version(row: Row) -> str | None:
+    """Only metadata beside the package counts, since another copy may be installed elsewhere."""
+    depth = row.package.count(".")
+    beside = [str(Path(folder).parents[depth]) for folder in _folders(row)]
+    return next(
+        (found.version for found in distributions(name=row.distribution, path=beside)), None
+    )
+
+
+def _folders(row: Row) -> list[str]:
+    return list(getattr(sys.modules.get(row.package), "__path__", ()))
+
+
+def _numbers(version: str) -> tuple[int, ...]:
+    return tuple(map(int, re.findall(r"\d+", version)))

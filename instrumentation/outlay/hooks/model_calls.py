@@ -9,8 +9,7 @@ from outlay.calls.attempt import host_and_path
 from outlay.calls.framing import json_object
 from outlay.formats import routes
 from outlay.formats.base import Request
-from outlay.hooks.http.httpx import SENDER
-from outlay.hooks.http.sending import sender_of
+from outlay.hooks.http.sending import SENDER, sender_of
 from outlay.runtime import runtime
 
 

@@ -12,8 +12,8 @@ class Row:
 
     package         What a program imports.
     features        What cannot be enforced without the hooks. With none, they only add comfort.
-    hooks           By the module whose import sets it, a function under `outlay.hooks` that takes
-                    a `Patcher` and that module.
+    hooks           By the module whose import sets them, the functions under `outlay.hooks` that
+                    take a `Patcher` and that module.
     optional_hooks  The same, for modules that only some releases in the range have.
     versions        The range that the tests hold. Without one, any release whose hooks fit will do.
     distribution    What pip installs, if that is not the package's name.
@@ -201,16 +201,10 @@ FRAMEWORKS = (
     ),
     Row(
         "pydantic_ai",
-        AGENT_SCOPES,
-        {"pydantic_ai.agent": "frameworks.pydantic_ai:install"},
-        versions=">=1,<3",
-        distribution="pydantic-ai-slim",
-        entry_points=("pydantic_ai.agent:Agent.iter",),
-    ),
-    Row(
-        "pydantic_ai",
-        TOOL_CAPS,
-        {"pydantic_ai.agent": "frameworks.pydantic_ai_tools:install"},
+        TOOL_CAPS + AGENT_SCOPES,
+        {
+            "pydantic_ai.agent": "frameworks.pydantic_ai:install frameworks.pydantic_ai_tools:install"
+        },
         versions=">=1,<3",
         distribution="pydantic-ai-slim",
         entry_points=("pydantic_ai.agent:Agent.iter",),

@@ -8,16 +8,9 @@ from typing import Any
 import aiohttp
 from multidict import CIMultiDict
 
-from outlay.calls.attempt import (
-    Form,
-    Sender,
-    read_upload,
-)
+from outlay.calls.attempt import Form, Sender, read_upload
 from outlay.calls.replies import ReplyReader
-from outlay.hooks.http.sending import (
-    HookedAttempt,
-    sender_of,
-)
+from outlay.hooks.http.sending import HookedAttempt, sender_of
 from outlay.hooks.patching import Patcher, require
 from outlay.modes import ASYNC
 

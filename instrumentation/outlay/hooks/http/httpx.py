@@ -9,22 +9,12 @@ from typing import Any
 
 import wrapt
 
-from outlay.calls.attempt import (
-    Form,
-    Sender,
-)
+from outlay.calls.attempt import Form, Sender
 from outlay.calls.guard import end_failed
 from outlay.calls.replies import ReplyReader
-from outlay.hooks.http.sending import (
-    HookedAttempt,
-    attempt_under_way,
-    sender_of,
-)
+from outlay.hooks.http.sending import SENDER, HookedAttempt, attempt_under_way, sender_of
 from outlay.hooks.patching import Patcher
 from outlay.modes import ASYNC, BLOCKING, Mode, in_mode
-
-# The extension in which an SDK's hook leaves a request's `Sender`.
-SENDER = "outlay.sender"
 
 NEVER_CONNECTED = frozenset(
     {"ConnectError", "ConnectTimeout", "PoolTimeout", "ProxyError", "UnsupportedProtocol"}

@@ -17,6 +17,9 @@ from outlay.formats import routes
 from outlay.modes import Mode
 from outlay.runtime import AgentCaller, runtime
 
+# The httpx extension in which an SDK's hook leaves a request's `Sender`.
+SENDER = "outlay.sender"
+
 _sending: ContextVar["_Sending | None"] = ContextVar("outlay_sending", default=None)
 _claim: ContextVar[tuple[str, Sender] | None] = ContextVar("outlay_claim", default=None)
 _is_under_retries: ContextVar[bool] = ContextVar("outlay_is_under_retries", default=False)

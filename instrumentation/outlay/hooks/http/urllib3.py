@@ -10,17 +10,9 @@ from typing import Any
 
 import wrapt
 
-from outlay.calls.attempt import (
-    Form,
-    Sender,
-    host_and_path,
-    read_upload,
-)
+from outlay.calls.attempt import Form, Sender, host_and_path, read_upload
 from outlay.calls.replies import ReplyReader
-from outlay.hooks.http.sending import (
-    HookedAttempt,
-    sender_of,
-)
+from outlay.hooks.http.sending import HookedAttempt, sender_of
 from outlay.hooks.patching import Patcher
 from outlay.modes import BLOCKING, run_blocking
 

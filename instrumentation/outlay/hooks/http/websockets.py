@@ -3,17 +3,13 @@
 from types import ModuleType
 from typing import Any
 
-from outlay.calls.attempt import (
-    strip_baggage,
-)
+from outlay.calls.attempt import strip_baggage
 from outlay.calls.call import Call
 from outlay.calls.framing import json_object
 from outlay.errors import OutlayError
 from outlay.formats import routes
 from outlay.formats.base import Request
-from outlay.hooks.http.sending import (
-    carry_refusal,
-)
+from outlay.hooks.http.sending import carry_refusal
 from outlay.hooks.patching import Patcher, require
 from outlay.modes import ASYNC, BLOCKING, Mode, in_mode
 from outlay.runtime import AgentCaller, runtime

@@ -4,18 +4,11 @@ from functools import partial
 from types import ModuleType
 from typing import Any
 
-from outlay.calls.attempt import (
-    Sender,
-    host_and_path,
-    read_upload,
-    strip_baggage,
-)
+from outlay.calls.attempt import Sender, host_and_path, read_upload, strip_baggage
 from outlay.calls.replies import ReplyReader
 from outlay.formats import routes
 from outlay.hooks.http import urllib3
-from outlay.hooks.http.sending import (
-    HookedAttempt,
-)
+from outlay.hooks.http.sending import HookedAttempt
 from outlay.hooks.patching import Patcher
 from outlay.modes import ASYNC, BLOCKING, Mode, in_mode
 

@@ -4,15 +4,9 @@ from copy import copy
 from types import ModuleType
 from typing import Any
 
-from outlay.calls.attempt import (
-    Sender,
-    host_and_path,
-)
+from outlay.calls.attempt import Sender, host_and_path
 from outlay.errors import BudgetExhausted, OutlayError
-from outlay.hooks.http.sending import (
-    above_retries,
-    claiming,
-)
+from outlay.hooks.http.sending import above_retries, claiming
 from outlay.hooks.patching import Patcher
 from outlay.hooks.sdks import stainless
 from outlay.modes import ASYNC, BLOCKING, Mode, in_mode

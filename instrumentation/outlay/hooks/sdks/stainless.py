@@ -4,15 +4,8 @@ from collections.abc import Callable
 from types import ModuleType
 from typing import Any
 
-from outlay.calls.attempt import (
-    Sender,
-    encode_json,
-    strip_baggage,
-)
-from outlay.hooks.http.httpx import SENDER
-from outlay.hooks.http.sending import (
-    above_retries,
-)
+from outlay.calls.attempt import Sender, encode_json, strip_baggage
+from outlay.hooks.http.sending import SENDER, above_retries
 from outlay.hooks.patching import Patcher
 from outlay.modes import ASYNC, BLOCKING, in_mode
 
