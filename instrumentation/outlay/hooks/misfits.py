@@ -8,7 +8,6 @@ Otherwise the library works as it does without Outlay.
 import logging
 import re
 import sys
-from collections.abc import Callable
 from importlib.machinery import PathFinder
 from importlib.metadata import distributions
 from inspect import iscoroutinefunction
@@ -83,26 +82,25 @@ class Fallback:
 
     def _guard(self, owner: Any, method: str) -> None:
         calls_model = self._row.calls_model and load(f"outlay.hooks.{self._row.calls_model}")
-        mode = ASYNC if iscoroutinefunction(require(owner, method)) else BLOCKING
-        self._patcher.wrap(owner, method, self._hook(mode, calls_model or None))
 
-    def _guard_every_model_call(self) -> None:
-        """The last resort, when nothing shows whether the library is being used."""
-        if self._row in HTTP_LIBRARIES:  # its model calls would not be seen at all
-            raise ConfigError(self._sentence(["model_calls"]))
-        if self._row.features:
-            self._patcher.wrap(AgentCaller, "decide", self._hook(ASYNC))
-
-    def _hook(self, mode: Mode, applies: Callable[..., bool] | None = None) -> Callable[..., Any]:
         async def check_first(mode: Mode, original: Any, /, *args: Any, **kwargs: Any) -> Any:
-            if applies is None or applies(*args, **kwargs):
+            if not calls_model or calls_model(*args, **kwargs):
                 await self._raise_if_needed(mode)
             return await mode.call(original, *args, **kwargs)
 
-        hook = in_mode(mode, check_first)
-        # The patcher knows a repeat by the hook's name, and two libraries may both need this one.
-        hook.__qualname__ += f"[{id(self)}]"
-        return hook
+        mode = ASYNC if iscoroutinefunction(require(owner, method)) else BLOCKING
+        self._patcher.wrap(owner, method, in_mode(mode, check_first))
+
+    def _guard_every_model_call(self) -> None:
+        """This is the last resort, for when nothing shows whether the library is being used."""
+        if self._row in HTTP_LIBRARIES:  # its model calls would not be seen at all
+            raise ConfigError(self._sentence(["model_calls"]))
+        if self._row.features:
+            self._patcher.wrap(AgentCaller, "decide", self._check_and_decide)
+
+    async def _check_and_decide(self, decide: Any, caller: Any, mode: Mode, message: Any) -> Any:
+        await self._raise_if_needed(mode)
+        return await decide(caller, mode, message)
 
     async def _raise_if_needed(self, mode: Mode) -> None:
         path = await runtime.scopes.resolve(mode)

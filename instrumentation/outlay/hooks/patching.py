@@ -39,7 +39,9 @@ class Patcher:
         decorator: Any = None
         if isinstance(stored, classmethod | staticmethod):
             decorator, original = type(stored), stored.__func__
-        if type(original) is _Patch and _name_of(original._hook) == _name_of(hook):
+        is_ours = any(original is patch for _, _, patch in self._patches)
+        # Hooks are compared by name, since a closure is a new object each time.
+        if is_ours and _name_of(original._hook) == _name_of(hook):
             return
         patch = _Patch(original, hook, vars(owner).get(name, _INHERITED))
         if isinstance(owner, type(sys)):
@@ -113,5 +115,4 @@ def _owners(owner: Any) -> tuple[Any, ...]:
 def _name_of(thing: Any) -> str:
     if isinstance(thing, type(sys)):
         return thing.__name__
-    # A callable with no name of its own is the same only as itself.
     return f"{getattr(thing, '__module__', '')}.{getattr(thing, '__qualname__', id(thing))}"

@@ -203,7 +203,9 @@ FRAMEWORKS = (
         "pydantic_ai",
         TOOL_CAPS + AGENT_SCOPES,
         {
-            "pydantic_ai.agent": "frameworks.pydantic_ai:install frameworks.pydantic_ai_tools:install"
+            "pydantic_ai.agent": (
+                "frameworks.pydantic_ai:install frameworks.pydantic_ai_tools:install"
+            )
         },
         versions=">=1,<3",
         distribution="pydantic-ai-slim",
