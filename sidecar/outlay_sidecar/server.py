@@ -15,10 +15,10 @@ from outlay_sidecar.api.app import create_app
 from outlay_sidecar.api.lines import Doorway
 from outlay_sidecar.api.stream import MAX_FRAME_BYTES
 from outlay_sidecar.ledger.batches import StoreUnavailable
-from outlay_sidecar.ledger.store import Store
+from outlay_sidecar.ledger.client import Store
 from outlay_sidecar.policy import PolicySource
-from outlay_sidecar.service.engine import Engine
-from outlay_sidecar.service.upkeep import Upkeep
+from outlay_sidecar.service.background import Upkeep
+from outlay_sidecar.service.core import Engine
 from outlay_sidecar.telemetry import Telemetry
 
 DRAIN_S = 10

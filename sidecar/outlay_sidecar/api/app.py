@@ -19,8 +19,8 @@ from outlay_sidecar.api.endpoints import ENDPOINTS, Endpoint
 from outlay_sidecar.api.openapi import STATUS_OF_PROBLEM, openapi
 from outlay_sidecar.api.websocket import serve_websocket
 from outlay_sidecar.schema.messages import Done, Problem
+from outlay_sidecar.service.core import Engine
 from outlay_sidecar.service.dispatch import attempt
-from outlay_sidecar.service.engine import Engine
 from outlay_sidecar.service.problems import Rejected
 
 MAX_BUFFERED_BYTES = 32 << 20  # over all requests in progress

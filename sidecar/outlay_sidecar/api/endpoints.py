@@ -13,8 +13,8 @@ from outlay_sidecar.schema.billing import Label
 from outlay_sidecar.schema.history import History
 from outlay_sidecar.schema.messages import Approval, Body, Done, Id, Status
 from outlay_sidecar.service import approvals, grants
+from outlay_sidecar.service.core import Engine
 from outlay_sidecar.service.dispatch import HANDLERS, dispatch
-from outlay_sidecar.service.engine import Engine
 
 
 @dataclass(frozen=True)

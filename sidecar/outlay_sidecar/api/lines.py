@@ -13,8 +13,8 @@ from uvicorn.server import ServerState
 
 from outlay_sidecar.api.access import Access
 from outlay_sidecar.api.stream import MAX_FRAME_BYTES, Stream
+from outlay_sidecar.service.core import Engine
 from outlay_sidecar.service.dispatch import UNREADABLE, invalid
-from outlay_sidecar.service.engine import Engine
 from outlay_sidecar.service.problems import Rejected
 
 _GREETING_S = 10

@@ -14,8 +14,8 @@ from msgspec import Meta, Raw, Struct, json
 from outlay.protocol import MAX_FRAME_MESSAGES, MAX_MESSAGE_BYTES
 from outlay_sidecar.api.begun import Begun
 from outlay_sidecar.schema.messages import AgentMessage
+from outlay_sidecar.service.core import Engine
 from outlay_sidecar.service.dispatch import UNREADABLE, dispatch, invalid
-from outlay_sidecar.service.engine import Engine
 
 log = logging.getLogger("outlay.api")
 

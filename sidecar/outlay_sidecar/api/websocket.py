@@ -5,8 +5,8 @@ from contextlib import suppress
 from starlette.websockets import WebSocket, WebSocketDisconnect, WebSocketState
 
 from outlay_sidecar.api.stream import Stream
+from outlay_sidecar.service.core import Engine
 from outlay_sidecar.service.dispatch import UNREADABLE
-from outlay_sidecar.service.engine import Engine
 
 _INVALID_FRAME, _INTERNAL_ERROR = 1007, 1011
 

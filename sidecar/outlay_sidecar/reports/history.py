@@ -9,9 +9,9 @@ from typing import NamedTuple
 
 from msgspec import Struct, json
 
+from outlay_sidecar.ledger.client import Store
 from outlay_sidecar.ledger.keys import ABOUT_PREFIX, OWN_FIELD
 from outlay_sidecar.ledger.records import MEASURES, Account
-from outlay_sidecar.ledger.store import Store
 from outlay_sidecar.reports.runs import read_account
 from outlay_sidecar.schema.history import NO_CAP_WOULD_DO, History, PastRun
 from outlay_sidecar.service.problems import Rejected

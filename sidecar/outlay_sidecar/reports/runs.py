@@ -8,9 +8,9 @@ from typing import Any
 from msgspec import json, msgpack
 from msgspec.structs import asdict
 
+from outlay_sidecar.ledger.client import Store
 from outlay_sidecar.ledger.keys import ABOUT_PREFIX, LINK_PREFIX, OWN_FIELD, Shard
 from outlay_sidecar.ledger.records import COUNTED, HOLDABLE, About, Account, Amounts, Rule, by_limit
-from outlay_sidecar.ledger.store import Store
 from outlay_sidecar.ledger.windows import iso_time
 from outlay_sidecar.schema.messages import Status
 from outlay_sidecar.schema.views import Cap, RunView, ScopeView

@@ -2,9 +2,9 @@
 
 from collections.abc import AsyncIterator
 
+from outlay_sidecar.ledger.client import Store
 from outlay_sidecar.ledger.keys import Shard
 from outlay_sidecar.ledger.records import COUNTED, HOLDABLE, About, Account, by_measure
-from outlay_sidecar.ledger.store import Store
 from outlay_sidecar.ledger.windows import iso_time, window_around, window_name
 from outlay_sidecar.policy.model import Budget, Policy
 from outlay_sidecar.reports.runs import filled, read_own_accounts, read_trails, with_grants

@@ -5,13 +5,13 @@ import logging
 from msgspec import json, msgpack
 
 from outlay_sidecar.ledger.batches import Operation
+from outlay_sidecar.ledger.client import Store
 from outlay_sidecar.ledger.keys import Shard
 from outlay_sidecar.ledger.records import Answer, ApprovalRecord, by_measure
-from outlay_sidecar.ledger.store import Store
 from outlay_sidecar.ledger.windows import iso_time
 from outlay_sidecar.schema.messages import Approval, RequestBudget
 from outlay_sidecar.schema.views import Verdict
-from outlay_sidecar.service.engine import Engine
+from outlay_sidecar.service.core import Engine
 from outlay_sidecar.service.problems import Rejected
 from outlay_sidecar.service.scopes import MEASURE_OF_EFFECT
 

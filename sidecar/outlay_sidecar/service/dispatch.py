@@ -9,8 +9,8 @@ from msgspec import DecodeError, Struct
 from outlay_sidecar.ledger.batches import StoreUnavailable
 from outlay_sidecar.schema import messages as m
 from outlay_sidecar.schema.views import RunView
-from outlay_sidecar.service import approvals, reserving, scopes, settling
-from outlay_sidecar.service.engine import Engine, StalePlan
+from outlay_sidecar.service import approvals, model_calls, scopes, settling
+from outlay_sidecar.service.core import Engine, StalePlan
 from outlay_sidecar.service.problems import Rejected
 
 
@@ -25,7 +25,7 @@ HANDLERS: dict[type[m.Message], Handler] = {
     m.Close: Handler(scopes.close_scope, (RunView, m.Done)),
     m.Turn: Handler(scopes.take_turn, m.Decision),
     m.Remaining: Handler(scopes.remaining, m.Left),
-    m.Reserve: Handler(reserving.reserve, m.Decision),
+    m.Reserve: Handler(model_calls.reserve, m.Decision),
     m.Settle: Handler(settling.settle, m.Settled),
     m.Release: Handler(settling.release, m.Settled),
     m.Renew: Handler(settling.renew, m.Settled),

@@ -12,7 +12,7 @@ from outlay_sidecar.reports.standing import current_counters
 from outlay_sidecar.schema.messages import Done
 from outlay_sidecar.schema.views import Grant
 from outlay_sidecar.schema.wording import written
-from outlay_sidecar.service.engine import Engine
+from outlay_sidecar.service.core import Engine
 from outlay_sidecar.service.planning import add_standing, shard_for
 from outlay_sidecar.service.problems import Rejected
 from outlay_sidecar.service.refusals import spelt_out

@@ -9,7 +9,7 @@ from outlay_sidecar.ledger.records import Answer, Obstacle
 from outlay_sidecar.ledger.windows import iso_time
 from outlay_sidecar.schema.messages import Decision, Refusal, Scoped
 from outlay_sidecar.schema.wording import counted, written
-from outlay_sidecar.service.engine import Engine
+from outlay_sidecar.service.core import Engine
 from outlay_sidecar.telemetry import Exhaustion
 
 

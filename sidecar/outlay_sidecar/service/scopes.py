@@ -20,7 +20,7 @@ from outlay_sidecar.schema.messages import (
 )
 from outlay_sidecar.schema.views import RunView
 from outlay_sidecar.service import refusals
-from outlay_sidecar.service.engine import Engine
+from outlay_sidecar.service.core import Engine
 from outlay_sidecar.service.planning import Planner
 from outlay_sidecar.service.tickets import require_same_call, write_ticket
 

@@ -7,7 +7,7 @@ from outlay.protocol import LARGEST_AMOUNT
 from outlay_sidecar.ledger.batches import Operation
 from outlay_sidecar.ledger.records import Answer, Ticket
 from outlay_sidecar.schema.messages import RefundTool, Release, Renew, Settle, Settled
-from outlay_sidecar.service.engine import Engine
+from outlay_sidecar.service.core import Engine
 from outlay_sidecar.service.problems import Rejected
 from outlay_sidecar.service.sizing import Sizing, amounts_of, with_more_input
 from outlay_sidecar.telemetry import Exhaustion

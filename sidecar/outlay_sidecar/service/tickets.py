@@ -5,9 +5,9 @@ from collections import OrderedDict
 from msgspec import json, msgpack
 
 from outlay_sidecar.ledger.batches import Operation
+from outlay_sidecar.ledger.client import Store
 from outlay_sidecar.ledger.keys import Shard, shard
 from outlay_sidecar.ledger.records import Answer, CallRecord, Ticket
-from outlay_sidecar.ledger.store import Store
 from outlay_sidecar.service.problems import Rejected
 
 MAX_REMEMBERED = 10_000

@@ -10,16 +10,16 @@ from typing import TYPE_CHECKING
 from msgspec import Struct
 
 from outlay_sidecar.ledger.batches import StoreUnavailable
-from outlay_sidecar.ledger.store import Store
+from outlay_sidecar.ledger.client import Store
 from outlay_sidecar.policy import PolicySource
 from outlay_sidecar.schema.messages import Approval, Close, Message, Problem
 from outlay_sidecar.telemetry import instruments
 from outlay_sidecar.telemetry.events import Event, Exhaustion, approval_event, refusal_event
 from outlay_sidecar.telemetry.instruments import Point, Readings
 from outlay_sidecar.telemetry.otlp import OtlpExport, configured_signals
-from outlay_sidecar.telemetry.own import OwnMetrics
 from outlay_sidecar.telemetry.pacing import Paced
 from outlay_sidecar.telemetry.run_spans import RunSpans
+from outlay_sidecar.telemetry.sidecar_metrics import OwnMetrics
 
 if TYPE_CHECKING:
     from outlay_sidecar.telemetry.prometheus import PrometheusText
@@ -34,7 +34,7 @@ _QUIET_START_S = 2
 class Telemetry:
     def __init__(self, store: Store, policy: PolicySource, ledger_metrics: bool) -> None:
         # Imported here because it reads through the service, which imports this module.
-        from outlay_sidecar.telemetry.ledger import LedgerMetrics
+        from outlay_sidecar.telemetry.ledger_metrics import LedgerMetrics
 
         self._store = store
         self._policy = policy

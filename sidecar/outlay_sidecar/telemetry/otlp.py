@@ -77,7 +77,7 @@ class OtlpExport:
 
     def _export(self) -> None:
         try:
-            from outlay_sidecar.telemetry.providers import Providers
+            from outlay_sidecar.telemetry.otel_sdk import Providers
 
             providers = Providers(self._signals, self._read_from_thread)
         except Exception as error:  # a bad OTEL_* value must not stop the budgets

@@ -7,7 +7,7 @@ from contextlib import suppress
 from msgspec import json
 
 from outlay_sidecar.ledger.batches import StoreUnavailable
-from outlay_sidecar.ledger.store import Store
+from outlay_sidecar.ledger.client import Store
 from outlay_sidecar.reports.runs import find_scope, read_tree
 from outlay_sidecar.schema.messages import Close, Context
 from outlay_sidecar.service.problems import Rejected

@@ -4,8 +4,8 @@ import heapq
 from collections import Counter, defaultdict
 from typing import NamedTuple
 
+from outlay_sidecar.ledger.client import Store
 from outlay_sidecar.ledger.records import About, Account, by_measure
-from outlay_sidecar.ledger.store import Store
 from outlay_sidecar.policy.model import Policy
 from outlay_sidecar.reports.runs import with_grants
 from outlay_sidecar.reports.standing import counters_in_force

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 from msgspec import msgpack
 
+from outlay_sidecar.ledger.client import Store
 from outlay_sidecar.ledger.records import MEASURES
-from outlay_sidecar.ledger.store import Store
 from outlay_sidecar.telemetry import instruments as i
 from outlay_sidecar.telemetry.instruments import (
     OTHER,

@@ -6,8 +6,8 @@ from collections import Counter
 from contextlib import suppress
 from datetime import datetime
 
+from outlay_sidecar.ledger.client import Store
 from outlay_sidecar.ledger.records import series
-from outlay_sidecar.ledger.store import Store
 from outlay_sidecar.policy import PolicySource
 from outlay_sidecar.service import approvals
 from outlay_sidecar.telemetry import instruments as i

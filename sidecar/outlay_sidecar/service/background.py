@@ -10,7 +10,7 @@ from outlay_sidecar.ledger.batches import StoreUnavailable
 from outlay_sidecar.ledger.keys import OWN_FIELD, Shard
 from outlay_sidecar.policy import PolicySource
 from outlay_sidecar.service import approvals, settling
-from outlay_sidecar.service.engine import Engine
+from outlay_sidecar.service.core import Engine
 
 log = logging.getLogger("outlay.upkeep")
 

@@ -7,9 +7,9 @@ from msgspec import Raw, json
 from outlay.protocol import MAX_WIDTH, Rules
 from outlay_sidecar.ledger import keys
 from outlay_sidecar.ledger.batches import Operation
+from outlay_sidecar.ledger.client import Store
 from outlay_sidecar.ledger.plans import Plan
 from outlay_sidecar.ledger.records import Answer
-from outlay_sidecar.ledger.store import Store
 from outlay_sidecar.policy.model import Policy
 from outlay_sidecar.pricing import Catalog
 from outlay_sidecar.schema.messages import Context

@@ -11,7 +11,7 @@ from outlay_sidecar.policy.model import Policy
 from outlay_sidecar.schema.billing import Demand
 from outlay_sidecar.schema.messages import Decision, Reserve
 from outlay_sidecar.service import refusals
-from outlay_sidecar.service.engine import Engine
+from outlay_sidecar.service.core import Engine
 from outlay_sidecar.service.sizing import Sizing, with_more_input
 from outlay_sidecar.service.tickets import read_ticket, require_same_call, write_ticket
 
