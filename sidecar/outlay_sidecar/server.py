@@ -1,4 +1,4 @@
-"""Puts a sidecar together and serves it."""
+"""Builds the parts of a sidecar, joins them, and serves it."""
 
 import asyncio
 import socket
@@ -12,13 +12,14 @@ import uvicorn
 from outlay.errors import ConfigError
 from outlay_sidecar.api.access import Access
 from outlay_sidecar.api.app import create_app
-from outlay_sidecar.api.lines import Doorway
+from outlay_sidecar.api.lines import LineProtocol
 from outlay_sidecar.api.stream import MAX_FRAME_BYTES
 from outlay_sidecar.ledger.batches import StoreUnavailable
-from outlay_sidecar.ledger.client import Store
+from outlay_sidecar.ledger.operations import Ledger
 from outlay_sidecar.policy import PolicySource
-from outlay_sidecar.service.background import Upkeep
-from outlay_sidecar.service.core import Engine
+from outlay_sidecar.reports.runs import read_tree
+from outlay_sidecar.service.background import BackgroundWork
+from outlay_sidecar.service.core import Service
 from outlay_sidecar.telemetry import Telemetry
 
 DRAIN_S = 10
@@ -52,10 +53,10 @@ class _Server(uvicorn.Server):
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
         state = self.server_state
-        if state.tasks or any(isinstance(each, Doorway) for each in state.connections):
+        if state.tasks or any(isinstance(each, LineProtocol) for each in state.connections):
             await super().shutdown(sockets)
             return
-        # Nothing to drain, so a command need not sit through uvicorn's pause.
+        # Nothing is in progress, so a command need not wait for the pause that uvicorn makes.
         for server in self.servers:
             server.close()
         for connection in list(self.server_state.connections):
@@ -63,25 +64,25 @@ class _Server(uvicorn.Server):
 
 
 @asynccontextmanager
-async def running(options: Options, sock: socket.socket) -> AsyncIterator[Engine]:
-    """Serve on a bound socket until the block ends, then finish what was begun."""
+async def running(options: Options, sock: socket.socket) -> AsyncIterator[Service]:
+    """Serves on a bound socket until the block ends, and then finishes what is in progress."""
     async with AsyncExitStack() as stack:
-        store = Store(options.redis_url, options.policy.current)
-        stack.push_async_callback(store.close)
+        ledger = Ledger(options.redis_url, options.policy.current)
+        stack.push_async_callback(ledger.client.close)
         try:
-            await store.check()
+            await ledger.client.check()
         except StoreUnavailable as error:
             raise ConfigError(f"Redis cannot be used: {error}") from None
 
-        telemetry = Telemetry(store, options.policy, options.ledger_metrics)
+        telemetry = Telemetry(ledger, options.policy, options.ledger_metrics)
         await stack.enter_async_context(telemetry.running())
-        engine = Engine(store, options.policy.current, telemetry)
-        stack.callback(asyncio.create_task(Upkeep(engine, options.policy).run()).cancel)
+        service = Service(ledger, options.policy, telemetry, partial(read_tree, ledger.reader))
+        stack.callback(asyncio.create_task(BackgroundWork(service).run()).cancel)
 
         access = Access(options.token, options.admin_token)
         config = uvicorn.Config(
-            create_app(engine, access),
-            http=partial(Doorway, engine, access),  # type: ignore[arg-type]
+            create_app(service, access, telemetry.scrape),
+            http=partial(LineProtocol, service, access),  # type: ignore[arg-type]
             ws="websockets-sansio",
             ws_max_size=MAX_FRAME_BYTES,
             # An idle agent reads nothing, so it would answer no ping.
@@ -105,7 +106,7 @@ async def running(options: Options, sock: socket.socket) -> AsyncIterator[Engine
         await asyncio.wait([serving, listening], return_when=asyncio.FIRST_COMPLETED)
         try:
             if not serving.done():
-                yield engine
+                yield service
         finally:
             listening.cancel()
             server.stopping.set()

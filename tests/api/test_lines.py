@@ -67,7 +67,7 @@ def test_a_sidecar_that_is_stopped_answers_what_it_has_begun(sidecar, monkeypatc
 
 
 def test_the_guard_gets_through_where_only_http_is_spoken(guarded, monkeypatch):
-    monkeypatch.setattr(lines.Doorway, "data_received", lines.Doorway._hand_over_to_http)
+    monkeypatch.setattr(lines.LineProtocol, "data_received", lines.LineProtocol._hand_over_to_http)
     guard = guarded(HOUSE_MODEL)
     run_blocking(reserve(BLOCKING, {"provider": "openai", "model": "house", "input_tokens": 1}))
     assert guard.record()["spent"]["model_requests"] == 1

@@ -45,7 +45,7 @@ def test_a_bad_body_gets_its_cause_and_changes_nothing(sidecar, redis_server, bo
     response = running.agent.post("/v1/reserve", content=content)
     assert (response.status_code, response.json()["error"]) == (400, "invalid")
     assert cause in response.json()["message"]
-    assert redis_server.client.keys() == [b"outlay:format"]
+    assert sorted(redis_server.client.keys()) == [b"outlay:format", b"outlay:id"]
 
 
 def test_a_body_past_the_limit_is_refused(sidecar):

@@ -8,7 +8,7 @@ from tests.rig.topologies import Cluster
 
 @pytest.fixture(autouse=True)
 def small_pages(monkeypatch):
-    monkeypatch.setattr(history, "BITE", 3)
+    monkeypatch.setattr(history, "RUNS_AT_ONCE", 3)
     monkeypatch.setattr(history, "PAGE", 6)
 
 

@@ -24,7 +24,7 @@ def test_a_server_that_may_evict_is_refused_at_start_and_later(sidecar, own_redi
     with pytest.raises(ConfigError, match=r"volatile-lru.*noeviction"):
         sidecar(HOUSE_MODEL, own_redis.url)
     with pytest.raises(ConfigError):
-        running.inside(running.engine.store.check())
+        running.inside(running.service.ledger.client.check())
     assert "volatile-lru" in Agent(running).reserve(1)["message"]
     assert running.agent.get("/readyz").status_code == 503
 
@@ -42,7 +42,7 @@ def test_a_ledger_laid_out_otherwise_is_refused(sidecar, redis_server, stored, c
 def test_an_emptied_ledger_is_reported(sidecar, redis_server, caplog):
     running = sidecar()
     redis_server.flush()
-    running.inside(running.engine.store.check())
+    running.inside(running.service.ledger.client.check())
     assert "has been emptied" in caplog.text
 
 

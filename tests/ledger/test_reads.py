@@ -47,7 +47,8 @@ def test_no_read_changes_the_ledger(ledger, redis_server):
     }
     for path in ("runs", "runs/ended", "budgets", "history", "approvals"):
         sidecar.admin.get(f"/v1/{path}").raise_for_status()
-    sidecar.admin.get("/readyz").raise_for_status()
+    for path in ("/readyz", "/metrics"):
+        sidecar.admin.get(path).raise_for_status()
 
     assert contents(redis_server.client) == before
     assert sidecar.run("ended")["status"] == "budget_exhausted"

@@ -5,7 +5,7 @@ DAY_MS = 86_400_000
 
 
 def time_to_live_ms(sidecar, key):
-    [milliseconds] = sidecar.inside(sidecar.engine.store.read_each("pttl", [key]))
+    [milliseconds] = sidecar.inside(sidecar.service.ledger.client.read_each("pttl", [key]))
     return milliseconds
 
 
@@ -14,8 +14,10 @@ def test_runs_expire_but_threads_with_a_budget_and_lifetime_budgets_never_do(led
     Agent(sidecar, scope("thread", "t", max_turns=5)).send("open")
     Agent(sidecar, scope("thread", "t")).send("open")
     Agent(sidecar, scope("thread", "free"), scope("run", "r")).spend(1)
-    shard = sidecar.engine.store.shards[0]
-    [[standing]] = sidecar.inside(sidecar.engine.store.read_each("zrange", [shard.standing], 0, -1))
+    shard = sidecar.service.ledger.client.shards[0]
+    [[standing]] = sidecar.inside(
+        sidecar.service.ledger.client.read_each("zrange", [shard.standing], 0, -1)
+    )
     run = shard.scope("run", "r")
     for key in (run, shard.trail(run), shard.scope("thread", "free")):
         assert DAY_MS < time_to_live_ms(sidecar, key) <= 2 * DAY_MS
@@ -25,7 +27,7 @@ def test_runs_expire_but_threads_with_a_budget_and_lifetime_budgets_never_do(led
 
 def test_a_sidecar_with_a_shorter_retention_unlists_only_runs_that_have_expired(ledger):
     keeper = ledger("retention_days: 365")
-    store = keeper.engine.store
+    store = keeper.service.ledger.client
     for days, run_id in enumerate(("expired", "kept")):
         keeper.set_clock(NOON + days * DAY_MS)
         agent = Agent(keeper, scope("run", run_id))
@@ -93,7 +95,7 @@ def test_runs_are_listed_newest_first_and_can_be_filtered(ledger):
 def test_a_lost_counter_is_reported_and_never_goes_negative(ledger, caplog):
     agent = Agent(ledger())
     hold = agent.reserve(40)
-    store = agent.sidecar.engine.store
+    store = agent.sidecar.service.ledger.client
     agent.sidecar.inside(store.read_each("delete", [store.shards[0].scope("run", "r")]))
     agent.settle(hold, 30)
     agent.spend(1)
@@ -104,7 +106,7 @@ def test_a_lost_counter_is_reported_and_never_goes_negative(ledger, caplog):
 
 def test_a_lost_hold_is_reported(ledger, caplog):
     agent = Agent(ledger())
-    hold, store = agent.reserve(40), agent.sidecar.engine.store
+    hold, store = agent.reserve(40), agent.sidecar.service.ledger.client
     agent.sidecar.inside(store.read_each("delete", [store.shards[0].call(hold["id"])]))
     assert agent.settle(hold, 30) == {"state": "unknown"}
     assert "its spend is lost" in caplog.text
@@ -112,7 +114,7 @@ def test_a_lost_hold_is_reported(ledger, caplog):
 
 def test_a_past_window_is_soon_dropped_and_a_late_settlement_does_not_miss_it(ledger):
     agent = Agent(ledger("budgets: [{name: w, scope: standing, window: minute, max_cost: 1}]"))
-    sidecar, store = agent.sidecar, agent.sidecar.engine.store
+    sidecar, store = agent.sidecar, agent.sidecar.service.ledger.client
     sidecar.set_clock(NOON)
     hold = agent.reserve(40)
     [[counter]] = sidecar.inside(store.read_each("zrange", [store.shards[0].standing], 0, -1))
@@ -130,5 +132,5 @@ def test_the_reason_for_a_grant_lasts_as_long_as_the_grant(ledger):
     Agent(sidecar, scope("thread", "t", max_turns=5)).send("open")
     grant = {"id": "g", "run_id": "t", "add": {"max_turns": 1}, "who": "ops", "why": "launch"}
     sidecar.admin.post("/v1/grants", json=grant).raise_for_status()
-    shard = sidecar.engine.store.shards[0]
+    shard = sidecar.service.ledger.client.shards[0]
     assert time_to_live_ms(sidecar, shard.trail(shard.scope("thread", "t"))) == -1

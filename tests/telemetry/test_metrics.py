@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from outlay_sidecar.telemetry import standing, tallies
+from outlay_sidecar.telemetry import ledger_metrics, tallies
 from tests.rig.programs import eventually, require
 from tests.rig.servers import RedisServer
 from tests.telemetry.agents import MODELS, Agent, Page
@@ -134,7 +134,7 @@ def test_every_standing_counter_is_counted_and_the_fullest_are_named(sidecar):
         Agent(served, attributes={"tenant": f"t{number}"}).call(200 * number, 0)
     page = Page(served)
     named = page.values("outlay_standing_spent", "counter")
-    assert named == {f"tenant=t{50 - n}" for n in range(standing.MAX_NAMED_COUNTERS)}
+    assert named == {f"tenant=t{50 - n}" for n in range(ledger_metrics.MAX_NAMED_COUNTERS)}
     assert page.total("outlay_standing_spent", counter="tenant=t45") == 0.009
     assert page.total("outlay_standing_cap", counter="tenant=t45") == 0.01
     states = {s.labels["state"]: s.value for s in page.find("outlay_standing_counters")}

@@ -6,9 +6,9 @@ from typing import Literal
 from starlette.requests import HTTPConnection
 
 from outlay.settings import is_loopback
-from outlay_sidecar.service.problems import Rejected
+from outlay_sidecar.schema.messages import Rejected
 
-# agent: spend under a budget. reader: see everyone's runs. admin: raise a cap.
+# An agent spends under a budget, a reader sees everyone's runs, and an admin raises caps.
 Role = Literal["agent", "reader", "admin"]
 
 

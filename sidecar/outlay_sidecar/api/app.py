@@ -17,13 +17,14 @@ from outlay.protocol import MAX_MESSAGE_BYTES
 from outlay_sidecar.api.access import Access
 from outlay_sidecar.api.endpoints import ENDPOINTS, Endpoint
 from outlay_sidecar.api.openapi import STATUS_OF_PROBLEM, openapi
-from outlay_sidecar.api.websocket import serve_websocket
-from outlay_sidecar.schema.messages import Done, Problem
-from outlay_sidecar.service.core import Engine
+from outlay_sidecar.api.stream import serve_websocket
+from outlay_sidecar.schema.messages import Done, Problem, Rejected
+from outlay_sidecar.service.core import Service
 from outlay_sidecar.service.dispatch import attempt
-from outlay_sidecar.service.problems import Rejected
 
 MAX_BUFFERED_BYTES = 32 << 20  # over all requests in progress
+
+Scrape = Callable[[], Awaitable[bytes]]
 
 _PROMETHEUS_TEXT = "text/plain; version=0.0.4; charset=utf-8"
 
@@ -44,15 +45,16 @@ def _respond(reply: object) -> Response:
 
 
 class _Api:
-    def __init__(self, engine: Engine, access: Access) -> None:
-        self._engine = engine
+    def __init__(self, service: Service, access: Access, scrape: Scrape) -> None:
+        self._service = service
         self._access = access
+        self._scrape = scrape
         self._buffered_bytes = 0
 
     async def call(self, endpoint: Endpoint, request: Request) -> Response:
         body = bytearray()
 
-        async def read_and_handle() -> Struct:
+        async def read_and_handle(service: Service) -> Struct:
             self._access.require(endpoint.role, request)
             arguments: list[Any] = list(request.path_params.values())
             if endpoint.takes and endpoint.method == "GET":
@@ -61,10 +63,11 @@ class _Api:
             elif endpoint.takes:
                 await self._read_body(request, body)
                 arguments.append(json.decode(bytes(body), type=endpoint.takes))
-            return await attempt(endpoint.handle, self._engine, *arguments)
+            # A body can be read only once, so a retry must start from here.
+            return await attempt(endpoint.handle, service, *arguments)
 
         try:
-            return _respond(await attempt(read_and_handle))
+            return _respond(await attempt(read_and_handle, self._service))
         finally:
             self._buffered_bytes -= len(body)
 
@@ -86,31 +89,32 @@ class _Api:
         except Rejected as rejected:
             await socket.send_denial_response(_respond(rejected.problem))
         else:
-            await serve_websocket(self._engine, socket)
+            await serve_websocket(self._service, socket)
 
     async def health(self, _: Request) -> Response:
         return _respond(Done())
 
     async def readiness(self, _: Request) -> Response:
-        async def reach_store() -> Struct:
-            await self._engine.store.run(self._engine.store.shards[0], {"op": "clock"})
+        async def reach_store(service: Service) -> Struct:
+            await service.ledger.reader.clock(service.ledger.shards[0])
             return Done()
 
-        return _respond(await attempt(reach_store))
+        return _respond(await attempt(reach_store, self._service))
 
     async def metrics(self, request: Request) -> Response:
         try:
             self._access.refuse_browsers(request)
         except Rejected as rejected:
             return _respond(rejected.problem)
-        return Response(await self._engine.telemetry.scrape(), media_type=_PROMETHEUS_TEXT)
+        return Response(await self._scrape(), media_type=_PROMETHEUS_TEXT)
 
     async def description(self, _: Request) -> Response:
         return _respond(openapi())
 
 
-def create_app(engine: Engine, access: Access) -> Starlette:
-    api = _Api(engine, access)
+def create_app(service: Service, access: Access, scrape: Scrape) -> Starlette:
+    """`scrape` gives the text of `/metrics`."""
+    api = _Api(service, access, scrape)
     routes: list[BaseRoute] = [WebSocketRoute("/v1/stream", api.stream)]
     for endpoint in ENDPOINTS:
         handle: Callable[[Request], Awaitable[Response]] = partial(api.call, endpoint)

@@ -13,13 +13,13 @@ from outlay_sidecar.schema.billing import Label
 from outlay_sidecar.schema.history import History
 from outlay_sidecar.schema.messages import Approval, Body, Done, Id, Status
 from outlay_sidecar.service import approvals, grants
-from outlay_sidecar.service.core import Engine
+from outlay_sidecar.service.core import Service
 from outlay_sidecar.service.dispatch import HANDLERS, dispatch
 
 
 @dataclass(frozen=True)
 class Endpoint:
-    """`handle` takes the engine, then the path's `id` if it has one, then the query or body."""
+    """`handle` takes the service, then the path's `id` if it has one, then the query or body."""
 
     method: str
     path: str
@@ -45,34 +45,34 @@ class HistoryQuery(Body):
     cursor: Annotated[str, Meta(pattern=r"^\d{1,2}:\d{1,16}:\d{1,9}$")] | None = None
 
 
-async def _runs(engine: Engine, query: RunsQuery) -> views.Runs:
+async def _runs(service: Service, query: RunsQuery) -> views.Runs:
     return views.Runs(
-        await runs.latest_runs(engine.store, query.limit, query.service, query.status)
+        await runs.latest_runs(service.ledger.reader, query.limit, query.service, query.status)
     )
 
 
-async def _run(engine: Engine, run_id: str) -> views.RunView:
-    return await runs.read_run(engine.store, run_id)
+async def _run(service: Service, run_id: str) -> views.RunView:
+    return await runs.read_run(service.ledger.reader, run_id)
 
 
-async def _budgets(engine: Engine, query: BudgetsQuery) -> views.Budgets:
-    return await standing.read_standing(engine.store, engine.policy, query.name)
+async def _budgets(service: Service, query: BudgetsQuery) -> views.Budgets:
+    return await standing.read_standing(service.ledger.reader, service.policy, query.name)
 
 
-async def _history(engine: Engine, query: HistoryQuery) -> History:
-    return await history.read_history(engine.store, query.since_ms, query.cursor)
+async def _history(service: Service, query: HistoryQuery) -> History:
+    return await history.read_history(service.ledger.reader, query.since_ms, query.cursor)
 
 
-async def _approvals(engine: Engine) -> views.Approvals:
-    return views.Approvals(await approvals.pending(engine.store))
+async def _approvals(service: Service) -> views.Approvals:
+    return views.Approvals(await service.ledger.reader.pending_approvals())
 
 
-async def _approve(engine: Engine, approval_id: str, verdict: views.Verdict) -> Approval:
-    return await approvals.decide(engine, approval_id, "approved", verdict)
+async def _approve(service: Service, approval_id: str, verdict: views.Verdict) -> Approval:
+    return await approvals.decide(service, approval_id, "approved", verdict)
 
 
-async def _deny(engine: Engine, approval_id: str, verdict: views.Verdict) -> Approval:
-    return await approvals.decide(engine, approval_id, "denied", verdict)
+async def _deny(service: Service, approval_id: str, verdict: views.Verdict) -> Approval:
+    return await approvals.decide(service, approval_id, "denied", verdict)
 
 
 # fmt: off

@@ -1,7 +1,7 @@
-"""An agent's stream as lines of JSON, on the HTTP port. For agents on the same host.
+"""An agent's stream as lines of JSON on the HTTP port, which is quicker on the same host.
 
-The first line is `{"token": ...}`, answered by `{}` or a problem. No HTTP request starts so, and
-no web page can. Every later line, each way, is a frame.
+The first line is `{"token": ...}`, answered by `{}` or a problem. No HTTP request starts that
+way, so no web page can send it. Every later line, in either direction, is a frame.
 """
 
 import asyncio
@@ -13,9 +13,9 @@ from uvicorn.server import ServerState
 
 from outlay_sidecar.api.access import Access
 from outlay_sidecar.api.stream import MAX_FRAME_BYTES, Stream
-from outlay_sidecar.service.core import Engine
+from outlay_sidecar.schema.messages import Rejected
+from outlay_sidecar.service.core import Service
 from outlay_sidecar.service.dispatch import UNREADABLE, invalid
-from outlay_sidecar.service.problems import Rejected
 
 _GREETING_S = 10
 _MAX_GREETING_BYTES = 4096
@@ -25,11 +25,11 @@ class _Greeting(Struct):
     token: str = ""
 
 
-class Doorway(asyncio.Protocol):
-    """What uvicorn makes for each connection. It serves lines, or hands over to HTTP."""
+class LineProtocol(asyncio.Protocol):
+    """Gets every new connection. If its first byte is not `{`, it is handed over to HTTP."""
 
-    def __init__(self, engine: Engine, access: Access, **for_http: Any) -> None:
-        self._engine, self._access, self._for_http = engine, access, for_http
+    def __init__(self, service: Service, access: Access, **for_http: Any) -> None:
+        self._service, self._access, self._for_http = service, access, for_http
         self._server: ServerState = for_http["server_state"]
         self._stream: Stream | None = None
         self._partial = bytearray()
@@ -45,13 +45,13 @@ class Doorway(asyncio.Protocol):
         self._server.connections.discard(self)
         self.resume_writing()
         if self._stream and (answering := self._stream.answering):
-            # So that a shutdown waits for it.
+            # uvicorn waits for these tasks when it shuts down.
             self._server.tasks.add(answering)
             answering.add_done_callback(self._server.tasks.discard)
         self._stream = None
 
     def shutdown(self) -> None:
-        """Answers first: an agent that never hears of its hold would be charged for it."""
+        """Answers before closing, or an agent could be charged for a hold it never heard of."""
         if self._stream and (answering := self._stream.answering):
             answering.add_done_callback(lambda _: self._transport.close())
             self._transport.pause_reading()
@@ -88,7 +88,7 @@ class Doorway(asyncio.Protocol):
         if self._stream is None:
             self._access.require_token("agent", json.decode(line, type=_Greeting).token.encode())
             self._deadline.cancel()
-            self._stream = Stream(self._engine, self._send, self._close)
+            self._stream = Stream(self._service, self._send, self._close)
             self._transport.write(b"{}\n")
         elif self._stream.take(line) and self._stream.answering and self._transport.is_reading():
             self._transport.pause_reading()

@@ -1,4 +1,4 @@
-"""An agent's stream of messages, whichever way it is carried.
+"""An agent's stream of messages, over a WebSocket or, in `lines.py`, as lines of JSON.
 
 A frame is a JSON array of messages, each with its `op`. They take effect in the order sent. Their
 replies come in that order too, in arrays: those that arrive together are answered together.
@@ -7,19 +7,22 @@ replies come in that order too, in arrays: those that arrive together are answer
 import asyncio
 import logging
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from typing import Annotated
 
 from msgspec import Meta, Raw, Struct, json
+from starlette.websockets import WebSocket, WebSocketDisconnect, WebSocketState
 
 from outlay.protocol import MAX_FRAME_MESSAGES, MAX_MESSAGE_BYTES
 from outlay_sidecar.api.begun import Begun
 from outlay_sidecar.schema.messages import AgentMessage
-from outlay_sidecar.service.core import Engine
+from outlay_sidecar.service.core import Service
 from outlay_sidecar.service.dispatch import UNREADABLE, dispatch, invalid
 
 log = logging.getLogger("outlay.api")
 
 MAX_FRAME_BYTES = 2 * MAX_MESSAGE_BYTES
+_INVALID_FRAME, _INTERNAL_ERROR = 1007, 1011  # WebSocket close codes
 
 _decode_frame = json.Decoder(Annotated[list[Raw], Meta(max_length=MAX_FRAME_MESSAGES)]).decode
 _decode_message = json.Decoder(AgentMessage).decode
@@ -27,23 +30,29 @@ _encode = json.Encoder().encode
 
 
 class Stream:
-    """`send` takes a frame of replies. It must not fail, even if the agent has gone: one that has
-    exited may have left settlements behind."""
+    """`send` takes a frame of replies.
+
+    It must not fail even if the agent has gone, since that agent's last settlements may still be
+    waiting their turn.
+    """
 
     def __init__(
         self,
-        engine: Engine,
+        service: Service,
         send: Callable[[bytes], Awaitable[None]],
         hang_up: Callable[[], Awaitable[None]],
     ) -> None:
         self.answering: asyncio.Task[None] | None = None
-        self._engine = engine
+        self._service = service
         self._send, self._hang_up = send, hang_up
         self._inbox: list[Raw] = []
         self._inbox_bytes = 0
 
     def take(self, frame: bytes | str) -> bool:
-        """Returns whether to stop reading until `answering` is done. Raises one of UNREADABLE."""
+        """Queues a frame, and returns whether to stop reading until `answering` is done.
+
+        Raises one of UNREADABLE if the frame is not an array of messages.
+        """
         self._inbox += _decode_frame(frame)
         self._inbox_bytes += len(frame)
         self.answering = self.answering or asyncio.create_task(self._answer_all())
@@ -55,7 +64,7 @@ class Stream:
                 messages, self._inbox, self._inbox_bytes = self._inbox, [], 0
                 await self._send(_encode(await self._answer_together(messages)))
         except Exception:
-            # Replies go by position, so none may be skipped.
+            # The agent matches replies to messages by position, so none may be skipped.
             log.exception("A message could not be answered, so its connection is closed.")
             await self._hang_up()
         finally:
@@ -77,9 +86,37 @@ class Stream:
                     replies += [await reply for reply in begun]
                     begun, under_way = [], set()
                 under_way.add(call_id)
-            begun.append(Begun(dispatch(self._engine, message)))
+            begun.append(Begun(dispatch(self._service, message)))
         return replies + [await reply for reply in begun]
 
 
 async def _complain(error: Exception) -> Struct:
     return invalid(error)
+
+
+async def serve_websocket(service: Service, socket: WebSocket) -> None:
+    """Carries a stream over `/v1/stream`."""
+
+    def is_open() -> bool:
+        return socket.client_state == socket.application_state == WebSocketState.CONNECTED
+
+    async def send(frame: bytes) -> None:
+        with suppress(WebSocketDisconnect):
+            if is_open():
+                await socket.send_bytes(frame)
+
+    async def close(code: int = _INTERNAL_ERROR, reason: str = "") -> None:
+        with suppress(WebSocketDisconnect):
+            if is_open():
+                await socket.close(code, reason)
+
+    await socket.accept()
+    stream = Stream(service, send, close)
+    try:
+        while (event := await socket.receive())["type"] == "websocket.receive":
+            if stream.take(event.get("bytes") or event.get("text") or b"") and stream.answering:
+                await stream.answering
+    except UNREADABLE as error:
+        await close(_INVALID_FRAME, ascii(str(error))[:100])
+    if stream.answering:
+        await stream.answering

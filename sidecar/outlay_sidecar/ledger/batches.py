@@ -1,30 +1,48 @@
-"""Sends a shard's operations to Redis: all that are waiting, in one script call."""
+"""Sends the operations of a shard to Redis. All that are waiting go in one Lua call."""
 
 import asyncio
+import hashlib
 from collections.abc import Callable, Iterable
+from importlib.resources import files
 from time import monotonic
 from typing import Any, NamedTuple
 
 import hiredis
-from msgspec import DecodeError, msgpack
+from msgspec import DecodeError, Raw, msgpack
 from redis.asyncio import Connection
 from redis.exceptions import RedisError, ResponseError
 
-from outlay_sidecar.ledger import script
 from outlay_sidecar.ledger.keys import Shard
-from outlay_sidecar.ledger.records import Answer
 from outlay_sidecar.ledger.topology import FAILURES, TIMEOUT_S, Topology, reason_for
 
 MAX_BATCH = 256
 MAX_WAITING = 10_000
 _REPLICA_WAIT_MS = 800
-RECOUNT_S = 2.0
+RECOUNT_S = 2.0  # how often the replicas are counted
+
+# These make up one function library. Later files use the local functions of earlier ones.
+_INCLUDES = ("batch", "tallies", "audit", "accounts", "caps", "refusals")
+_OPERATIONS = (
+    *("reserve", "settle", "release", "renew", "charge"),
+    *("open", "close", "remaining", "grant", "approvals", "due"),
+)
+_LUA = b"".join(
+    files(__package__).joinpath(f"lua/{name}.lua").read_bytes()
+    for name in (
+        *(f"includes/{name}" for name in _INCLUDES),
+        *(f"operations/{name}" for name in _OPERATIONS),
+        "main",
+    )
+)
+# The library is named after its code, so that two releases can share a ledger during an upgrade.
+_NAME = b"outlay_" + hashlib.sha256(_LUA).hexdigest()[:16].encode()
+_LIBRARY = b"#!lua name=%s\n%s\nredis.register_function('%s', run_batch)" % (_NAME, _LUA, _NAME)
 
 Operation = dict[str, Any]
 
 _pack: Callable[[Any], bytes] = hiredis.pack_command
 _encode = msgpack.Encoder().encode
-_decode = msgpack.Decoder(tuple[int, list[Answer]]).decode
+_decode = msgpack.Decoder(tuple[int, list[Raw]]).decode
 
 
 class StoreUnavailable(Exception):
@@ -34,12 +52,14 @@ class StoreUnavailable(Exception):
 class _Waiting(NamedTuple):
     operation: Operation
     keys: Iterable[str]
-    answer: asyncio.Future[Answer]
+    result: asyncio.Future[Raw]
 
 
-class Lane:
+class Batcher:
+    """The queue of one shard, and its own connection. It has one batch in flight at a time."""
+
     def __init__(self, shard: Shard, topology: Topology) -> None:
-        self.settings = b""
+        self.settings = b""  # what `lua/main.lua` takes as its first argument
         self.now_ms = 0  # the store's clock, as last seen
         self._shard = shard
         self._topology = topology
@@ -48,15 +68,15 @@ class Lane:
         self._waiting: list[_Waiting] = []
         self._sender: asyncio.Task[None] | None = None
 
-    def submit(self, operation: Operation, keys: Iterable[str]) -> asyncio.Future[Answer]:
+    def submit(self, operation: Operation, keys: Iterable[str]) -> asyncio.Future[Raw]:
         """Operations are applied in the order in which they are submitted."""
         if len(self._waiting) >= MAX_WAITING:
             raise StoreUnavailable(f"overloaded: {MAX_WAITING:,} decisions are already waiting")
         loop = asyncio.get_running_loop()
-        answer = loop.create_future()
-        self._waiting.append(_Waiting(operation, keys, answer))
+        result = loop.create_future()
+        self._waiting.append(_Waiting(operation, keys, result))
         self._sender = self._sender or loop.create_task(self._send_all())
-        return answer
+        return result
 
     async def close(self) -> None:
         if self._sender:
@@ -75,29 +95,29 @@ class Lane:
     async def _send(self, batch: list[_Waiting]) -> None:
         try:
             async with asyncio.timeout(TIMEOUT_S):
-                self.now_ms, answers = _decode(await self._evaluate(batch))
+                self.now_ms, results = _decode(await self._evaluate(batch))
         except (*FAILURES, DecodeError) as error:
             await self._disconnect()
-            # Those behind it would only wait their turn to fail the same way.
+            # Later operations fail now too, rather than wait their turn to fail the same way.
             failed, self._waiting = batch + self._waiting, []
             reason = reason_for(error)
             for waiting in failed:
-                if not waiting.answer.done():
-                    waiting.answer.set_exception(StoreUnavailable(reason))
+                if not waiting.result.done():
+                    waiting.result.set_exception(StoreUnavailable(reason))
             return
-        for waiting, answer in zip(batch, answers, strict=True):
-            if not waiting.answer.done():
-                waiting.answer.set_result(answer)
+        for waiting, result in zip(batch, results, strict=True):
+            if not waiting.result.done():
+                waiting.result.set_result(result)
 
     async def _evaluate(self, batch: list[_Waiting]) -> bytes:
         keys = (*self._shard.shared_keys, *set().union(*[waiting.keys for waiting in batch]))
         operations = _encode([waiting.operation for waiting in batch])
-        command = ("FCALL", script.NAME, len(keys), *keys, self.settings, operations)
+        command = ("FCALL", _NAME, len(keys), *keys, self.settings, operations)
         if self._connection:
             try:
                 return await self._execute(self._connection, command)
             except FAILURES:
-                # The Lua was flushed, the server restarted, or it is no longer the primary.
+                # The library may have been flushed, or the server restarted or replaced as primary.
                 await self._disconnect()
         self._connection = await self._topology.connect(keys[0])
         self._recount_at = 0.0
@@ -106,10 +126,11 @@ class Lane:
         except ResponseError as error:
             if "Function not found" not in str(error):
                 raise
-        await self._execute(self._connection, ("FUNCTION", "LOAD", "REPLACE", script.SOURCE))
+        await self._execute(self._connection, ("FUNCTION", "LOAD", "REPLACE", _LIBRARY))
         return await self._execute(self._connection, command)
 
     async def _execute(self, connection: Connection, command: tuple[Any, ...]) -> bytes:
+        """Runs a command, and waits until every healthy replica has what it wrote."""
         if monotonic() >= self._recount_at:
             self._replicas = await self._topology.replicas(connection)
             self._recount_at = monotonic() + RECOUNT_S
@@ -120,12 +141,12 @@ class Lane:
         try:
             reply: bytes = await connection.read_response()
         except ResponseError:
-            await self._hear_from_replicas(connection)
+            await self._require_copies(connection)
             raise
-        await self._hear_from_replicas(connection)
+        await self._require_copies(connection)
         return reply
 
-    async def _hear_from_replicas(self, connection: Connection) -> None:
+    async def _require_copies(self, connection: Connection) -> None:
         if self._replicas and (copies := await connection.read_response()) < self._replicas:
             raise RedisError(f"only {copies} of {self._replicas} replicas took the write")
 

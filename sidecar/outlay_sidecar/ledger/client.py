@@ -1,37 +1,43 @@
-"""The ledger's door: checks that the server is fit, runs operations, and tracks its health."""
+"""The connections to Redis: checking the server, sending it work, and tracking its health."""
 
 import asyncio
 import logging
+import secrets
 from collections.abc import AsyncIterator, Iterable
-from contextlib import asynccontextmanager
-from typing import Any
+from contextlib import asynccontextmanager, suppress
+from typing import Any, TypeVar
 
-from msgspec import json, msgpack
+from msgspec import DecodeError, json, msgpack
+from redis.exceptions import ResponseError
 
 from outlay.errors import ConfigError
 from outlay.protocol import MAX_WIDTH
-from outlay_sidecar.ledger.batches import Lane, Operation, StoreUnavailable
-from outlay_sidecar.ledger.keys import FORMAT_KEY, Shard, all_shards
-from outlay_sidecar.ledger.records import FORMAT_VERSION, Answer, Format
+from outlay_sidecar.ledger.batches import Batcher, Operation, StoreUnavailable
+from outlay_sidecar.ledger.keys import FORMAT_KEY, ID_KEY, Shard, all_shards
+from outlay_sidecar.ledger.records import FORMAT_VERSION, Format
+from outlay_sidecar.ledger.results import Result
 from outlay_sidecar.ledger.topology import FAILURES, reason_for, topology_for
 from outlay_sidecar.policy.model import Policy
 
 log = logging.getLogger("outlay.store")
 
+R = TypeVar("R", bound=Result)
 
-class Store:
+
+class RedisClient:
     def __init__(self, url: str, policy: Policy) -> None:
         self.shard_by = policy.shard_by
         self.shards = all_shards(policy.shard_by)
         self.fault: str | None = None  # why the store could not be used, when last tried
-        self._unfit: str | None = None
+        self.ledger_id = ""  # as of the last check
+        self._failed_check: str | None = None
         self._was_checked = False
         self._topology = topology_for(url)
-        self._lanes = [Lane(shard, self._topology) for shard in self.shards]
+        self._batchers = [Batcher(shard, self._topology) for shard in self.shards]
         self.configure(policy)
 
     def configure(self, policy: Policy, now_ms: int | None = None) -> None:
-        """`now_ms` stops the ledger's clock at that time, for tests."""
+        """Takes the Lua's settings from the policy. `now_ms` stops the clock, for tests."""
         settings = {
             "retention_ms": policy.retention_days * 86_400_000,
             "audit_rows": policy.audit_rows,
@@ -40,24 +46,36 @@ class Store:
             "max_width": MAX_WIDTH,
             "now_ms": now_ms,
         }
-        for lane in self._lanes:
-            lane.settings = msgpack.encode(settings)
+        for batcher in self._batchers:
+            batcher.settings = msgpack.encode(settings)
 
     def now_ms(self, shard: Shard) -> int:
-        return self._lanes[shard.number].now_ms
+        """The store's time when it last answered."""
+        return self._batchers[shard.number].now_ms
 
     async def check(self) -> None:
-        """Raise ConfigError unless the server will keep the ledger, and holds one we can read.
+        """Raises ConfigError if the server may drop keys, or holds a ledger that we cannot use.
 
-        Until a later check passes, every operation is refused.
+        Every operation is then refused until a later check passes.
         """
         try:
             await self._check_servers()
             await self._check_format()
         except ConfigError as error:
-            self._unfit = str(error)
+            self._failed_check = str(error)
             raise
-        self._unfit, self._was_checked = None, True
+        self._failed_check, self._was_checked = None, True
+        await self._name_ledger()
+
+    async def _name_ledger(self) -> None:
+        """Gives a new ledger its id here, so that reading the metrics need not write one."""
+        async with self.reading() as redis:
+            with suppress(ResponseError):  # a full server takes no write, so a later check does it
+                fresh = secrets.token_hex(4).encode()
+                stored = await redis.get(ID_KEY) or await redis.set(
+                    ID_KEY, fresh, nx=True, get=True
+                )
+                self.ledger_id = (stored or fresh).decode()
 
     async def _check_servers(self) -> None:
         async with self.reading():
@@ -77,10 +95,10 @@ class Store:
 
     async def _check_format(self) -> None:
         ours = Format(version=FORMAT_VERSION, shard_by=self.shard_by)
-        async with self.reading() as client:
-            stored = await client.get(FORMAT_KEY)
-            if stored is None and not await client.set(FORMAT_KEY, json.encode(ours), nx=True):
-                stored = await client.get(FORMAT_KEY)
+        async with self.reading() as redis:
+            stored = await redis.get(FORMAT_KEY)
+            if stored is None and not await redis.set(FORMAT_KEY, json.encode(ours), nx=True):
+                stored = await redis.get(FORMAT_KEY)
         if stored is None and self._was_checked:
             log.error("The ledger has been emptied, so every budget has started again from zero.")
         theirs = json.decode(stored, type=Format) if stored else ours
@@ -96,24 +114,31 @@ class Store:
                 "it back, or use an empty Redis."
             )
 
-    async def run(self, shard: Shard, operation: Operation, keys: Iterable[str] = ()) -> Answer:
+    async def run(
+        self, shard: Shard, operation: Operation, keys: Iterable[str], returns: type[R]
+    ) -> R:
+        """Runs one operation of the Lua. `keys` are all that it uses, besides the shared ones."""
         try:
-            if self._unfit:
-                raise StoreUnavailable(self._unfit)
-            answer = await self._lanes[shard.number].submit(operation, keys)
+            if self._failed_check:
+                raise StoreUnavailable(self._failed_check)
+            packed = await self._batchers[shard.number].submit(operation, keys)
         except StoreUnavailable as error:
             self._note_fault(str(error))
             raise
         if self.fault:
             log.warning("The store is back.")
             self.fault = None
-        if answer.error:
-            raise StoreUnavailable(f"a record could not be used: {answer.error}")
-        return answer
+        try:
+            result = msgpack.decode(packed, type=returns)
+        except DecodeError as error:
+            raise StoreUnavailable(f"a record could not be used: {error}") from error
+        if result.error:
+            raise StoreUnavailable(f"a record could not be used: {result.error}")
+        return result
 
     @asynccontextmanager
     async def reading(self) -> AsyncIterator[Any]:
-        """A client for plain reads."""
+        """A redis-py client for plain commands, whose failures become StoreUnavailable."""
         try:
             yield self._topology.client
         except FAILURES as error:
@@ -121,8 +146,8 @@ class Store:
 
     async def read_each(self, command: str, keys: Iterable[str], *arguments: Any) -> list[Any]:
         """The same read on many keys, in one round trip."""
-        async with self.reading() as client:
-            pipeline = client.pipeline(transaction=False)
+        async with self.reading() as redis:
+            pipeline = redis.pipeline(transaction=False)
             for key in keys:
                 getattr(pipeline, command)(key, *arguments)
             # Its timeouts cancel the task that it runs in, which may be serving other messages.
@@ -130,8 +155,8 @@ class Store:
         return replies
 
     async def close(self) -> None:
-        for lane in self._lanes:
-            await lane.close()
+        for batcher in self._batchers:
+            await batcher.close()
         await self._topology.close()
 
     def _note_fault(self, reason: str) -> None:

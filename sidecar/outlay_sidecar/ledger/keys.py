@@ -1,27 +1,37 @@
-"""Key names. Those of one shard share a hash tag, so one script call may use them all."""
+"""The names of keys and hash fields.
+
+All the keys of one shard share a hash tag, so that one Lua call may use them all on a Cluster.
+"""
 
 import hashlib
 import json
 import zlib
+from collections.abc import Mapping
 from functools import cache
+from typing import NamedTuple
 
 FORMAT_KEY = "outlay:format"
+ID_KEY = "outlay:id"
 SHARDS = 32
 TALLIES = ("usage", "tools", "refusals", "runs")
 
-# The hash field of a run's, thread's or standing budget's own account. Agents, and budgets that
-# count apart, have further fields in the hash of the run or thread that they are in.
+# A run, a thread and a standing budget's counter each have a hash, with their account in this
+# field. The accounts of agents are further fields in the hash of the run or thread around them.
 OWN_FIELD = "own"
+# Before an account's field, this names its description.
 ABOUT_PREFIX = "about:"
+# Before the key of a nested run or thread, this names the field of the account that it is under.
 LINK_PREFIX = "link:"
 
 
 def digest(*parts: object) -> str:
-    """A short name for users' text, in which no two lists of parts run together."""
+    """A short name for users' text. Different lists of parts never spell the same input."""
     return hashlib.blake2b(json.dumps(parts).encode(), digest_size=12).hexdigest()
 
 
 class Shard:
+    """One part of the ledger, within which a decision is atomic. Its attributes are keys."""
+
     def __init__(self, number: int) -> None:
         self.number = number
         self._prefix = prefix = f"outlay:{{{number}}}:"
@@ -33,7 +43,7 @@ class Shard:
         self.notices = prefix + "notices"
         self.repeats = prefix + "repeats"
         self.tallies = {name: f"{prefix}tally:{name}" for name in TALLIES}
-        # In the order that `lua/main.lua` reads them.
+        # Every Lua call gets these first, in the order in which `lua/main.lua` reads them.
         self.shared_keys = (
             *(self.leases, self.runs, self.open_runs, self.standing, self.pending, self.notices),
             *self.tallies.values(),
@@ -59,13 +69,23 @@ class Shard:
         return f"{self._prefix}approval:{approval_id}"
 
 
+class Address(NamedTuple):
+    """Where an account is stored. Other parts only compare these, or hand them back."""
+
+    shard: Shard
+    key: str
+    field: str = OWN_FIELD
+
+
 @cache
 def shard(number: int) -> Shard:
     return Shard(number)
 
 
-def shard_of(value: str) -> Shard:
-    return shard(zlib.crc32(value.encode()) % SHARDS)
+def shard_for(shard_by: str | None, attributes: Mapping[str, str]) -> Shard:
+    if shard_by is None:
+        return shard(0)
+    return shard(zlib.crc32(attributes.get(shard_by, "").encode()) % SHARDS)
 
 
 def all_shards(shard_by: str | None) -> list[Shard]:

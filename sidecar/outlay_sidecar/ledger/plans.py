@@ -1,99 +1,192 @@
-"""A plan lists the accounts that a request touches and the rules that bind each."""
+"""A plan lists the accounts that a request touches, and the rules that bind each of them.
+
+The service says which scopes and budgets apply. This module works out where they are stored.
+"""
 
 import zlib
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
 
 from msgspec import Raw, json, msgpack
 
-from outlay_sidecar.ledger.keys import Shard
-from outlay_sidecar.ledger.records import About, Amounts, Booking, Place, Record, Rule, seal, series
+from outlay_sidecar.ledger.keys import OWN_FIELD, Address, Shard, digest
+from outlay_sidecar.ledger.records import (
+    About,
+    Amounts,
+    ChargedTo,
+    Cut,
+    Place,
+    Record,
+    Rule,
+    as_constant,
+    by_measure,
+    series,
+)
+from outlay_sidecar.ledger.results import Obstacle
+from outlay_sidecar.ledger.windows import window_around, window_name
+from outlay_sidecar.policy.model import Budget
 from outlay_sidecar.schema.messages import Scope
 
+# One counter of a budget: the budget, and the values of the attributes in its `by`.
+Counter = tuple[Budget, dict[str, str]]
 
-class Upkeep(Record):
-    """JSON that the Lua decodes only now and then, to describe and index an account."""
+
+class Target(Record):
+    """One account of a plan, as the Lua reads it. A pending approval stores these."""
+
+    key: str
+    field: str
+    kind: str
+    upkeep: str = ""  # its _Metadata, as JSON
+    stamp: int = -1  # a checksum of its rules, so that a change refreshes the metadata at once
+    rules: list[Rule] = []
+    limits: Amounts = {}  # the scope's own
+    depth: int | None = None  # of its scope, counted from 1; a standing budget has none
+    parent: int | None = None  # the target of the enclosing scope, counted from 1
+    turns: bool = False  # the caller's turns count here
+    clock: bool = False  # its wall time binds the caller
+    wraps: bool = False  # it is a process's run, and has another run inside it
+
+
+class _Metadata(Record):
+    """What the Lua needs to describe, index and expire an account. It decodes this only rarely."""
 
     about: str
+    thread: bool = False
+    lasting: bool = False  # a limit applies within this thread, so the thread must never expire
+    # For a run:
     run_id: str | None = None
     service: str | None = None
     caps: Amounts | None = None
     trail: str | None = None
-    thread: bool = False
-    lasting: bool = False  # a limit within a thread: the thread must never expire
+    # For a standing budget:
     standing: bool = False
     starts_ms: int | None = None
     resets_ms: int | None = None
 
 
-class Target(Record):
-    key: str
-    field: str
-    kind: str
-    upkeep: str = ""
-    stamp: int = -1  # changes with its rules, so that the upkeep is then done at once
-    rules: list[Rule] = []
-    limits: Amounts = {}  # the scope's own
-    depth: int | None = None  # of its scope, from 1; a standing budget has none
-    parent: int | None = None  # the target of the scope that it is in, from 1
-    turns: bool = False  # the caller's turns count here
-    clock: bool = False  # its wall time binds the caller
-    wraps: bool = False
+def _rule_of(budget: Budget) -> Rule:
+    return Rule(name=budget.name, limits=by_measure(budget.limits), shadow=budget.shadow)
 
 
-def _upkeep_for(about: About, target: Target, shard: Shard) -> str:
-    upkeep = Upkeep(about=json.encode(about).decode(), thread=about.kind == "thread")
-    if target.key.startswith(shard.scope("thread", "")):
-        upkeep.lasting = bool(target.rules or target.limits)
-    if about.kind == "run":
-        upkeep.run_id, upkeep.trail = about.id, shard.trail(target.key)
-        upkeep.service, upkeep.caps = series(about.service), {}
-        for rule in about.rules:
-            for measure, limit in rule.limits.items():
-                upkeep.caps[measure] = min(limit, upkeep.caps.get(measure, limit))
-    elif about.kind == "standing":
-        upkeep.standing, upkeep.starts_ms, upkeep.resets_ms = True, about.starts_ms, about.resets_ms
-    return json.encode(upkeep).decode()
+def standing_account(shard: Shard, counter: Counter, now_ms: int) -> tuple[Address, About]:
+    """The account that a standing budget's counter uses at this time."""
+    budget, by = counter
+    about = About(kind="standing", name=budget.name, attributes=by, rules=[_rule_of(budget)])
+    period = "ever"
+    if budget.window:
+        about.window = budget.window
+        about.starts_ms, about.resets_ms = window_around(now_ms, budget.window, budget.timezone)
+        period = window_name(about.starts_ms, budget.window, budget.timezone)
+    name = digest(budget.name, sorted(by.items()), budget.window)
+    return Address(shard, shard.standing_account(name, period)), about
 
 
 @dataclass
 class Plan:
+    """Add every account before using a plan, since its properties are worked out only once."""
+
     shard: Shard
-    targets: list[Target]
-    abouts: list[About]  # one for each target
-    scopes: list[Scope]
+    scopes: Sequence[Scope] = ()
     service: str = ""
     model: str = ""
     provider: str = ""
+    targets: list[Target] = field(default_factory=list)
+    abouts: list[About] = field(default_factory=list)  # one for each target
+    # The target of the scope that was added last, counted from 1.
+    _innermost: int | None = None
 
-    def add(self, about: About, target: Target) -> None:
+    def add_scope(
+        self,
+        depth: int,
+        budgets: list[Budget],
+        separate: list[Counter],
+        *,
+        turns: bool,
+        clock: bool,
+        wraps: bool,
+    ) -> None:
+        """Adds the scope at `depth`, inside the one added last. See Target for the switches.
+
+        `budgets` bind the scope's own account, and each of `separate` gets an account to itself.
+        """
+        scope = self.scopes[depth - 1]
+        parent = self.targets[self._innermost - 1] if self._innermost else None
+        if scope.kind in ("run", "thread"):
+            key, name = self.shard.scope(scope.kind, scope.id), OWN_FIELD
+        else:
+            assert parent, "an agent is stored with the run or thread around it"
+            key, name = parent.key, digest(parent.field, scope.id)
+
+        def target(name: str) -> Target:
+            return Target(
+                key=key, field=name, kind=scope.kind, depth=depth, turns=turns, clock=clock
+            )
+
+        own = target(name)
+        own.parent, own.limits, own.wraps = self._innermost, by_measure(scope.limits), wraps
+        about = About(
+            kind=scope.kind,
+            id=scope.id,
+            name=scope.name,
+            service=self.service,
+            attributes=scope.attributes,
+            parent=parent.field if parent and parent.key == key else None,
+            rules=[_rule_of(budget) for budget in budgets],
+        )
+        self._add(own, about)
+        self._innermost = len(self.targets)
+        for budget, by in separate:
+            about = About(kind="apart", parent=name, attributes=by, rules=[_rule_of(budget)])
+            self._add(target(digest(name, budget.name, by)), about)
+
+    def add_standing(self, counter: Counter, now_ms: int) -> Address:
+        address, about = standing_account(self.shard, counter, now_ms)
+        self._add(Target(key=address.key, field=address.field, kind="standing"), about)
+        return address
+
+    def _add(self, target: Target, about: About) -> None:
         target.rules = about.rules
-        target.upkeep = _upkeep_for(about, target, self.shard)
+        target.upkeep = json.encode(self._metadata(target, about)).decode()
         target.stamp = zlib.crc32(msgpack.encode((about.rules, target.limits, about.resets_ms)))
         self.targets.append(target)
         self.abouts.append(about)
+
+    def _metadata(self, target: Target, about: About) -> _Metadata:
+        data = _Metadata(about=json.encode(about).decode(), thread=about.kind == "thread")
+        if target.key.startswith(self.shard.scope("thread", "")):
+            data.lasting = bool(target.rules or target.limits)
+        if about.kind == "run":
+            data.run_id, data.trail = about.id, self.shard.trail(target.key)
+            data.service, data.caps = series(about.service), {}
+            for rule in about.rules:
+                for measure, limit in rule.limits.items():
+                    data.caps[measure] = min(limit, data.caps.get(measure, limit))
+        elif about.kind == "standing":
+            data.standing, data.starts_ms, data.resets_ms = True, about.starts_ms, about.resets_ms
+        return data
+
+    # What the service asks of a plan.
 
     @cached_property
     def run_id(self) -> str:
         return next((scope.id for scope in reversed(self.scopes) if scope.kind == "run"), "")
 
     @cached_property
-    def scope_name(self) -> str:
-        return self.scopes[-1].name or self.scopes[-1].id
+    def own_target(self) -> int | None:
+        """The target of the caller's own scope, counted from 1.
+
+        An agent has none if the run around it belongs to another shard.
+        """
+        number = self._innermost
+        return number if number and self.targets[number - 1].depth == len(self.scopes) else None
 
     @cached_property
-    def places(self) -> list[Place]:
-        pairs = zip(self.targets, self.abouts, strict=True)
-        return [(target.key, target.field, about.resets_ms or 0) for target, about in pairs]
-
-    @cached_property
-    def trails(self) -> list[str]:
-        runs = (about.kind == "run" for about in self.abouts)
-        return [self.shard.trail(t.key) for t, run in zip(self.targets, runs, strict=True) if run]
-
-    @cached_property
-    def keys(self) -> frozenset[str]:
-        return frozenset([target.key for target in self.targets] + self.trails)
+    def run_target(self) -> int | None:
+        """The target of the innermost run, counted from 1."""
+        runs = (number for number, about in enumerate(self.abouts, 1) if about.kind == "run")
+        return max(runs, default=None)
 
     @cached_property
     def caps_tools(self) -> bool:
@@ -107,8 +200,45 @@ class Plan:
         return max(holds, default=None)
 
     @cached_property
-    def packed(self) -> Raw:
-        """What the Lua reads. It turns the plan down as stale outside `from_ms` to `until_ms`."""
+    def model_call(self) -> ChargedTo:
+        """What a call to the plan's model is charged to."""
+        return self.charged_to(self.subject(model=self.model), self.provider, self.model)
+
+    def owner_of(self, obstacle: Obstacle) -> tuple[int | None, About]:
+        """The account that the obstacle is on, after its scope's depth unless it is standing."""
+        return self.targets[obstacle.target - 1].depth, self.abouts[obstacle.target - 1]
+
+    def cut_by(self, obstacle: Obstacle) -> Cut:
+        target, limit = self.targets[obstacle.target - 1], f"max_{obstacle.measure}"
+        return Cut(
+            depths=[each.depth or -1 for each in self.targets],
+            start=target.depth or 0,
+            measure=obstacle.measure,
+            series=series(self.service, obstacle.budget or "", target.kind, limit, "enforce"),
+        )
+
+    # What the ledger sends to the Lua.
+
+    @cached_property
+    def places(self) -> list[Place]:
+        pairs = zip(self.targets, self.abouts, strict=True)
+        return [(target.key, target.field, about.resets_ms or 0) for target, about in pairs]
+
+    @cached_property
+    def trails(self) -> list[str]:
+        pairs = zip(self.targets, self.abouts, strict=True)
+        return [self.shard.trail(target.key) for target, about in pairs if about.kind == "run"]
+
+    @cached_property
+    def keys(self) -> frozenset[str]:
+        return frozenset([target.key for target in self.targets] + self.trails)
+
+    @cached_property
+    def constant(self) -> Raw:
+        return as_constant(self.for_lua())
+
+    def for_lua(self) -> dict[str, object]:
+        """The Lua rejects the plan as stale before `from_ms`, and from `until_ms` on."""
         plan: dict[str, object] = {
             "targets": self.targets,
             "trails": self.trails,
@@ -118,28 +248,14 @@ class Plan:
         if windows := [about for about in self.abouts if about.window]:
             plan["from_ms"] = max(about.starts_ms or 0 for about in windows)
             plan["until_ms"] = min(about.resets_ms or 0 for about in windows)
-        return Raw(msgpack.encode(plan))
+        return plan
 
-    @cached_property
-    def sealed(self) -> Raw:
-        return seal(self.packed)
-
-    @cached_property
-    def model_booking(self) -> Booking:
-        tally = series(self.service, self.provider, self.model)
-        return self.booking(self.subject(model=self.model), tally)
-
-    def booking(self, subject: str, tally: str) -> Booking:
-        return Booking(self.shard.number, self.places, self.trails, subject, tally)
-
-    def innermost(self) -> int | None:
-        """The target, counted from 1, that is the own account of the caller's scope.
-
-        An agent has none if the run that it is in belongs to another shard.
-        """
-        depth = len(self.scopes)
-        return next((i for i, target in enumerate(self.targets, 1) if target.depth == depth), None)
+    def charged_to(self, subject: str, *labels: str) -> ChargedTo:
+        """`labels` follow the service in the name of the call's series."""
+        name = series(self.service, *labels)
+        return ChargedTo(self.shard.number, self.places, self.trails, subject, name)
 
     def subject(self, **facts: str) -> str:
         """What the audit trail says about a request under this plan."""
-        return json.encode({"scope": self.scope_name, **facts}).decode()
+        scope = self.scopes[-1]
+        return json.encode({"scope": scope.name or scope.id, **facts}).decode()

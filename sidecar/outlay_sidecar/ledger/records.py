@@ -1,23 +1,51 @@
-"""The stored format, and the answers of the Lua. Amounts and limits are keyed by measure."""
+"""The stored format. Field names here are the stored ones, so changing one changes the format.
 
+A measure is what a limit counts, and is named like the limit without `max_`. Amounts and limits
+are keyed by measure.
+"""
+
+from collections.abc import Mapping
 from functools import cached_property
 from typing import Any, Literal, TypeVar
 
-from msgspec import Raw, Struct, msgpack
+from msgspec import Raw, Struct, field, msgpack
 
-from outlay.protocol import LIMIT_NAMES, ToolBudget
+from outlay.protocol import LIMIT_NAMES
 from outlay_sidecar.schema.billing import Demand
-from outlay_sidecar.schema.messages import Refusal
+from outlay_sidecar.schema.messages import Approval, Refusal, Status
+from outlay_sidecar.schema.wording import iso_time
 
 FORMAT_VERSION = 1
 
 MEASURES = tuple(name.removeprefix("max_") for name in LIMIT_NAMES)
+# Wall time is read from the clock. Every other measure is a count.
 COUNTED = tuple(measure for measure in MEASURES if measure != "wall_ms")
+# A model call holds these until it is settled.
 HOLDABLE = ("input_tokens", "output_tokens", "cost_nanos")
 
 T = TypeVar("T")
 Amounts = dict[str, int]
-Place = tuple[str, str, int]  # an account's key and field, and when its window ends or else 0
+# An account's key, its field, and the time when its window ends, or 0 if it has no window.
+Place = tuple[str, str, int]
+
+
+def by_measure(limits: Mapping[Any, T]) -> dict[str, T]:
+    return {name.removeprefix("max_"): value for name, value in limits.items()}
+
+
+def by_limit(amounts: Amounts) -> dict[str, int]:
+    return {f"max_{measure}": amounts[measure] for measure in MEASURES if measure in amounts}
+
+
+def series(*labels: str) -> str:
+    """The name of one series of a tally: its label values, cut short and joined by tabs."""
+    return "\t".join(label.replace("\t", " ")[:100] for label in labels)
+
+
+def as_constant(value: object) -> Raw:
+    """Packs a value inside a msgpack string, which the Lua decodes once and then remembers."""
+    packed = msgpack.encode(value)
+    return Raw(b"\xdb" + len(packed).to_bytes(4) + packed)
 
 
 class Record(Struct, omit_defaults=True, kw_only=True, gc=False):
@@ -25,14 +53,22 @@ class Record(Struct, omit_defaults=True, kw_only=True, gc=False):
 
 
 class Format(Record):
-    """JSON at `outlay:format`."""
+    """How the ledger is laid out. It is JSON, at `outlay:format`."""
 
     version: int
     shard_by: str | None = None
 
 
+class Rule(Record):
+    """The limits that one budget of the policy puts on an account."""
+
+    name: str
+    limits: Amounts
+    shadow: bool = False
+
+
 class Account(Record):
-    """msgpack in a hash field."""
+    """The counts of a scope, or of a standing budget in one window. It is msgpack, in a hash."""
 
     spent: Amounts
     held: Amounts
@@ -42,33 +78,42 @@ class Account(Record):
     limits: Amounts = {}  # the scope's own: the lowest that it was ever opened with
     granted: Amounts = {}
     needed: Amounts = {}  # the lowest caps that would have let every call through
-    uncertain: int = 0  # calls charged as an upper bound
-    unpriced: int = 0
+    uncertain: int = 0  # how many calls were charged as an upper bound
+    unpriced: int = 0  # how many calls had no price
     outcome: Literal["ok", "failed"] | None = None
-    stopped_by: str | None = None
-    approval: str | None = None
-    connected: bool = False
-    wraps: bool = False  # a process's run that has other runs inside it
-    service: str = ""
+    stopped_by: str | None = None  # the measure whose limit refused a call
+    approval: str | None = None  # the id of its pending request for more tool calls
+    connected: bool = False  # a guarded process has joined this run
+    wraps: bool = False  # this is a process's run, and has other runs inside it
 
+    @property
+    def status(self) -> Status:
+        if self.approval:
+            return "awaiting_approval"
+        return "budget_exhausted" if self.stopped_by else self.outcome or "running"
 
-class Rule(Record):
-    """One policy budget, as it binds an account."""
+    @property
+    def tool_calls(self) -> int:
+        return self.spent.get("writes", 0) + self.spent.get("destructive", 0)
 
-    name: str
-    limits: Amounts
-    shadow: bool = False
+    def caps(self, limits: Amounts) -> dict[str, int]:
+        """The limits plus what has been granted to this account, by limit name."""
+        return by_limit({m: limit + self.granted.get(m, 0) for m, limit in limits.items()})
 
 
 class About(Record):
-    """JSON beside an account: what it counts, and the policy's rules when it was last used."""
+    """What an account counts, and its rules when it was last used. It is JSON, beside the account.
+
+    The kind `apart` is a separate account for a budget that counts only some of a scope's calls,
+    such as those to one model.
+    """
 
     kind: Literal["run", "thread", "agent", "subagent", "standing", "apart"]
     id: str = ""
     name: str = ""
     service: str = ""
     attributes: dict[str, str] = {}
-    parent: str | None = None  # the field of the scope that it is in, in the same hash
+    parent: str | None = None  # the field of the enclosing scope, if that is in the same hash
     rules: list[Rule] = []
     window: str | None = None
     starts_ms: int | None = None
@@ -76,54 +121,59 @@ class About(Record):
 
 
 class Cut(Record):
-    """What to record if a lowered output limit cuts the reply."""
+    """What to record if a lowered output limit cuts the reply short."""
 
-    depths: list[int]
-    start: int
+    depths: list[int]  # of each account's scope, or -1 for a standing budget
+    start: int  # the scopes at this depth and deeper are marked as stopped
     measure: str
-    series: str
+    series: str  # in the tally of refusals
 
 
-class Booking(Struct, dict=True):
-    """Where a call is booked, and what the audit trail and the tallies call it."""
+class ChargedTo(Struct, dict=True):
+    """The accounts, audit trails and tally that a call is charged to."""
 
     shard: int
     places: list[Place]
     trails: list[str]
-    subject: str
+    subject: str  # what the audit trails say about the call, as JSON
     series: str
 
     @cached_property
-    def sealed(self) -> Raw:
-        return seal(self)
+    def constant(self) -> Raw:
+        return as_constant(self)
 
     @cached_property
     def keys(self) -> frozenset[str]:
         return frozenset([place[0] for place in self.places] + self.trails)
 
 
-class Ticket(Record):
-    """JSON in a call's record: all that any sidecar needs to settle it."""
+class OpenCall(Record):
+    """All that any sidecar needs to settle, release or refund a call that was granted."""
 
-    booking: Booking
-    demand: Demand | None = None
-    bound: Amounts = {}  # the measures of the hold that a bill must not pass
+    charged_to: ChargedTo = field(name="booking")
+    demand: Demand | None = None  # a tool call has none
+    bound: Amounts = {}  # the parts of the hold that the bill should not exceed
+    # These four are set if the output limit was lowered to fit the budget.
     output_limit: int | None = None
     refusal: Refusal | None = None
     cut: Cut | None = None
     traceparent: str | None = None
-    note_tokens: int = 0  # what a tool cap would have added to its input
+    note_tokens: int = 0  # what showing a tool budget would have added to its input
+
+    @property
+    def service(self) -> str:
+        return self.charged_to.series.partition("\t")[0]
 
 
 class CallRecord(Record):
-    """msgpack at a call's key."""
+    """A hold, or how a call ended. It is msgpack, at the call's key."""
 
     state: str
-    ticket: str | None = None
+    ticket: str | None = None  # an OpenCall as JSON, for as long as the charge can still change
 
 
 class ApprovalRecord(Record):
-    """msgpack at an approval's key."""
+    """A request for more tool calls. It is msgpack, at the request's key."""
 
     id: str
     status: Literal["pending", "approved", "denied", "timed_out"]
@@ -137,62 +187,21 @@ class ApprovalRecord(Record):
     decided_ms: int | None = None
     decided_by: str | None = None
     note: str | None = None
+    # While it is pending, these two say which caps approving it would raise.
     places: list[Place] = []
     plan: Any = None
 
-
-class Obstacle(Record):
-    target: int  # counted from 1, as Lua does
-    measure: str
-    cap: int
-    spent: int
-    held: int
-    observed: int
-    upper_bound: bool
-    budget: str | None = None
-
-
-class Due(Record):
-    holds: list[str]
-    runs: list[str]
-    approvals: list[str]
-    notices: list[str]
-
-
-class Answer(Record):
-    """Whatever an operation returned; the header of its Lua file says which fields apply."""
-
-    verdict: str = ""
-    state: str = ""
-    error: str | None = None
-    repeated: bool = False
-    lost: bool = False
-    obstacle: Obstacle | None = None
-    shadows: list[Obstacle] = []
-    room: Amounts = {}
-    limits: Amounts = {}
-    amounts: Amounts = {}
-    tools: ToolBudget | None = None
-    ticket: str | None = None
-    approval: ApprovalRecord | None = None
-    pending: str | None = None
-    due: Due | None = None
-
-
-def by_measure(limits: dict[Any, T]) -> dict[str, T]:
-    return {name.removeprefix("max_"): value for name, value in limits.items()}
-
-
-def by_limit(amounts: Amounts) -> dict[str, int]:
-    return {f"max_{measure}": amounts[measure] for measure in MEASURES if measure in amounts}
-
-
-def series(*labels: str) -> str:
-    """A tally's name: its label values, joined by tabs."""
-    return "\t".join(label.replace("\t", " ")[:100] for label in labels)
-
-
-def seal(value: object) -> Raw:
-    """msgpack inside a msgpack string, which the Lua decodes once and remembers."""
-    packed = msgpack.encode(value)
-    return Raw(b"\xdb" + len(packed).to_bytes(4) + packed)
+    def view(self) -> Approval:
+        return Approval(
+            id=self.id,
+            status=self.status,
+            run_id=self.run_id,
+            service=self.service,
+            effect="write" if self.measure == "writes" else "destructive",
+            amount=self.amount,
+            reason=self.reason,
+            requested_at=iso_time(self.requested_ms),
+            expires_at=iso_time(self.expires_ms),
+            decided_by=self.decided_by,
+            note=self.note,
+        )

@@ -22,14 +22,14 @@ FAILURES = (RedisError, RedisClusterException, OSError)
 # A replica that has been silent for longer is not waited for.
 _SILENCE_S = 2
 
-Address = tuple[str, int]
+HostPort = tuple[str, int]
 
-# Its failures reach the log through the store, once each.
+# The ledger logs each outage once, so redis-py need not log every failed attempt.
 logging.getLogger("redis.asyncio.cluster").setLevel(logging.CRITICAL)
 
 
 def reason_for(error: Exception) -> str:
-    """Without the dump of its own objects that redis-py gives for each sentinel that failed."""
+    """The error's text, without the objects that redis-py prints for each sentinel that failed."""
     return re.sub(r"<redis\..*?> - ", "", str(error)) or f"no answer within {TIMEOUT_S:g} s"
 
 
@@ -68,7 +68,7 @@ class Topology:
         return sum(f["state"] == "online" and int(f["lag"]) <= _SILENCE_S for f in fields)
 
     async def primaries(self) -> list[dict[str, Any]]:
-        """The INFO of each."""
+        """What INFO returns on each primary."""
         return [await self.client.info()]
 
     async def close(self) -> None:
@@ -83,7 +83,7 @@ class Topology:
 
 
 class SentinelGroup(Topology):
-    def __init__(self, options: dict[str, Any], sentinels: list[Address], name: str) -> None:
+    def __init__(self, options: dict[str, Any], sentinels: list[HostPort], name: str) -> None:
         self._name, self._addresses = name, sentinels
         self._login = {
             "username": options.pop("sentinel_username", None),
@@ -92,7 +92,7 @@ class SentinelGroup(Topology):
         super().__init__(options)
 
     async def replicas(self, primary: Connection) -> int:
-        # A primary that is cut off sees no replicas, so Sentinel's count holds as well.
+        # A primary that is cut off sees no replicas, so we also wait for all that Sentinel sees.
         sentinel = self._sentinel.sentinels[0]
         state = await sentinel.sentinel_master(self._name)
         if (state["ip"], state["port"]) != (primary.host, primary.port):
@@ -113,7 +113,7 @@ class SentinelGroup(Topology):
 
     def _make_client(self) -> Any:
         shared = {k: v for k, v in self._client_options.items() if k.startswith(("ssl", "socket"))}
-        # Short, so that a silent sentinel leaves time to ask the next.
+        # These are short, so that a silent sentinel leaves time to ask the next.
         shared |= {"socket_timeout": TIMEOUT_S / 4, "socket_connect_timeout": TIMEOUT_S / 4}
         self._sentinel: Any = Sentinel(
             self._addresses, sentinel_kwargs=shared | self._login | {"protocol": 2}
@@ -128,12 +128,12 @@ class SentinelGroup(Topology):
 
 
 class Cluster(Topology):
-    def __init__(self, options: dict[str, Any], seeds: list[Address]) -> None:
+    def __init__(self, options: dict[str, Any], seeds: list[HostPort]) -> None:
         self._seeds = seeds
         super().__init__(options)
 
     async def replicas(self, primary: Connection) -> int:
-        # The cluster's view, which a primary that is cut off keeps until it stops taking writes.
+        # A primary that is cut off still lists its replicas here until it stops taking writes.
         nodes = [line.split() for line in await _ask(primary, "CLUSTER", "NODES")]
         own_id = next(node[0] for node in nodes if "myself" in node[2])
         return sum(n[3] == own_id and "fail" not in n[2] and n[7] == "connected" for n in nodes)
@@ -145,7 +145,7 @@ class Cluster(Topology):
     def _make_client(self) -> Any:
         return RedisCluster(
             startup_nodes=[ClusterNode(host, port) for host, port in self._seeds],
-            # The seeds may be names that outlast every node's address.
+            # Keep the hosts from the URL, which may be names that outlast every node's address.
             dynamic_startup_nodes=False,
             **self._client_options,
         )
@@ -163,7 +163,7 @@ async def _ask(connection: Connection, *command: str) -> list[str]:
     return reply.decode().splitlines()
 
 
-def _addresses(hosts: Iterable[str], default_port: int) -> list[Address]:
+def _addresses(hosts: Iterable[str], default_port: int) -> list[HostPort]:
     parts = [urlsplit(f"//{host}") for host in hosts]
     if not all(part.hostname for part in parts):
         raise ValueError("a host is missing")

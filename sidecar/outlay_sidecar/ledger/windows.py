@@ -1,4 +1,4 @@
-"""Calendar windows. A window's account is found by its name, so nothing needs resetting."""
+"""Calendar windows. Each has an account under its own name, so no count is ever reset."""
 
 from datetime import UTC, datetime, timedelta, tzinfo
 
@@ -9,7 +9,7 @@ def window_around(now_ms: int, window: Window, zone: tzinfo) -> tuple[int, int]:
     """The start and end, in Unix milliseconds. Weeks start on Monday."""
     local = datetime.fromtimestamp(now_ms // 1000, zone)
     if window in ("minute", "hour"):
-        # Fixed lengths, so the hour that clocks repeat in autumn is two windows.
+        # These have fixed lengths, so the hour that clocks repeat in autumn is two windows.
         into = local.second + (local.minute * 60 if window == "hour" else 0)
         start_ms = (now_ms // 1000 - into) * 1000
         return start_ms, start_ms + (3_600_000 if window == "hour" else 60_000)
@@ -27,14 +27,8 @@ def window_around(now_ms: int, window: Window, zone: tzinfo) -> tuple[int, int]:
 
 
 def window_name(starts_ms: int, window: Window, zone: tzinfo) -> str:
-    """July has the same name everywhere, so a change of time zone keeps the counts."""
+    """A day or a month has the same name in every time zone, so changing the zone keeps counts."""
     if window in ("minute", "hour"):
         start = datetime.fromtimestamp(starts_ms // 1000, UTC)
         return f"{start:%Y-%m-%dT%H}" if window == "hour" else f"{start:%Y-%m-%dT%H:%M}"
     return datetime.fromtimestamp(starts_ms // 1000, zone).date().isoformat()
-
-
-def iso_time(unix_ms: int) -> str:
-    moment = datetime.fromtimestamp(unix_ms / 1000, UTC)
-    precision = "milliseconds" if unix_ms % 1000 else "seconds"
-    return moment.isoformat(timespec=precision).replace("+00:00", "Z")

@@ -1,1 +1,1 @@
-"""What reads the ledger."""
+"""What reads the ledger for its owners: runs, standing budgets, history and calibration."""

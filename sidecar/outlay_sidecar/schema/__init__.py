@@ -1,1 +1,1 @@
-"""The messages and views of `/v1`."""
+"""What goes over `/v1`: the messages of agents, and the views that owners read."""

@@ -1,4 +1,4 @@
-"""The checked forms of `outlay.billing`, which explains each field."""
+"""The types of `outlay.billing`, with bounds to check. That module explains each field."""
 
 from typing import Annotated
 

@@ -4,7 +4,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-# What a run needed if one of its calls could not be bounded, so that any cap would refuse it.
+# The cap that a run needed if one of its calls had no bound, since any real cap would refuse that.
 NO_CAP_WOULD_DO = 2**53
 
 

@@ -56,7 +56,7 @@ class Message(Body, tag_field="op"):
 
 
 class Scoped(Message, kw_only=True):
-    context: Raw  # a Context, left undecoded because its bytes are the key to a cached plan
+    context: Raw  # a Context, left undecoded because plans are cached by its bytes
     traceparent: Label | None = None
 
 
@@ -232,6 +232,14 @@ class Problem(Body):
 
     error: ProblemKind
     message: str
+
+
+class Rejected(Exception):
+    """Raised while a message is handled, to answer it with a Problem."""
+
+    def __init__(self, kind: ProblemKind, message: str) -> None:
+        super().__init__(message)
+        self.problem = Problem(error=kind, message=message)
 
 
 class Approval(Struct, kw_only=True):

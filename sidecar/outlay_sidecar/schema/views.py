@@ -1,5 +1,6 @@
 """What owners read from `/v1`, and what they send to raise a cap."""
 
+from collections.abc import Container
 from typing import Annotated, Any
 
 from msgspec import Meta, Struct
@@ -7,8 +8,13 @@ from msgspec import Meta, Struct
 from outlay.protocol import ScopeKind
 from outlay_sidecar.schema.messages import Approval, Attributes, Body, Id, Limits, Reason, Status
 
-# By measure: model_requests, turns, input_tokens, output_tokens, cost_nanos, writes, destructive.
+# Keyed by measure, which is a limit's name without `max_`.
 Amounts = dict[str, int]
+
+
+def writes_include_destructive(limits: Container[str]) -> bool:
+    """In a budget with no `max_destructive`, destructive calls count against `max_writes`."""
+    return "max_writes" in limits and "max_destructive" not in limits
 
 
 class Cap(Struct, gc=False):
@@ -60,6 +66,7 @@ class StandingView(Struct, kw_only=True, gc=False):
     resets_at: str | None
     shadow: bool
     limits: dict[str, int]
+    used: dict[str, int]  # what has been spent against each limit
     remaining: dict[str, int]
     spent: Amounts
     held: Amounts

@@ -1,4 +1,6 @@
-"""How measures and limits are named, in refusals and in the commands alike."""
+"""How measures, limits and times are written, in replies and in the commands alike."""
+
+from datetime import UTC, datetime
 
 NOUNS = {
     "model_requests": "model request",
@@ -11,7 +13,7 @@ NOUNS = {
 
 
 def counted(measure: str, count: int) -> str:
-    """`3 model requests`."""
+    """A count with its noun, such as `3 model requests`."""
     return f"{count:,} {NOUNS[measure]}{'' if count == 1 else 's'}"
 
 
@@ -21,5 +23,11 @@ def limit_name(name: str) -> str:
 
 
 def written(measure: str) -> str:
-    """The same, for the limit on a measure."""
+    """The limit on a measure, as people write it."""
     return limit_name(f"max_{measure}")
+
+
+def iso_time(unix_ms: int) -> str:
+    moment = datetime.fromtimestamp(unix_ms / 1000, UTC)
+    precision = "milliseconds" if unix_ms % 1000 else "seconds"
+    return moment.isoformat(timespec=precision).replace("+00:00", "Z")

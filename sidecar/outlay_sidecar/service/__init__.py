@@ -1,1 +1,4 @@
-"""What the sidecar does with each message: policy, then price, then the ledger."""
+"""What changes the ledger. For each message it applies the policy, prices the call, and decides.
+
+`dispatch.py` lists the handler of each message, and `core.py` has what the handlers share.
+"""

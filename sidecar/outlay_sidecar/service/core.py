@@ -1,47 +1,91 @@
-"""The parts that every kind of message needs, under the policy now in force."""
+"""What every handler needs: the ledger, the policy in force, prices, plans and an observer."""
 
-from collections.abc import Iterable
+import logging
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from typing import Protocol
 
-from msgspec import Raw, json
+from msgspec import Raw, Struct, json
 
-from outlay.protocol import MAX_WIDTH, Rules
-from outlay_sidecar.ledger import keys
-from outlay_sidecar.ledger.batches import Operation
-from outlay_sidecar.ledger.client import Store
+from outlay.protocol import Rules
+from outlay_sidecar.ledger.keys import Address, digest
+from outlay_sidecar.ledger.operations import Ledger
 from outlay_sidecar.ledger.plans import Plan
-from outlay_sidecar.ledger.records import Answer
-from outlay_sidecar.policy.model import Policy
+from outlay_sidecar.policy import PolicySource
 from outlay_sidecar.pricing import Catalog
-from outlay_sidecar.schema.messages import Context
+from outlay_sidecar.schema.messages import Approval, Context, Message, Refusal
+from outlay_sidecar.schema.views import RunView
 from outlay_sidecar.service.planning import Planner
-from outlay_sidecar.service.problems import Rejected
-from outlay_sidecar.service.tickets import Tickets
-from outlay_sidecar.telemetry import Telemetry
 
-# Plans are cached by the bytes of their context, up to about this much memory.
+log = logging.getLogger("outlay.upkeep")
+
+# Plans are cached by the bytes of their context, in up to about this much memory.
 PLAN_CACHE_BYTES = 12 << 20
 _BYTES_PER_TARGET = 1500
 
 _decode_context = json.Decoder(Context).decode
 
 
-class StalePlan(Exception):
-    """By the store's clock, a window has turned since the plan was made."""
+@dataclass
+class RefusalReport:
+    outcome: str  # exhausted, cut, busy, unenforceable or shadow
+    refusal: Refusal
+    service: str
+    model: str = ""
+    tool: str | None = None
+    traceparent: str | None = None
 
 
-class Engine:
-    def __init__(self, store: Store, policy: Policy, telemetry: Telemetry) -> None:
-        self.store = store
-        self.telemetry = telemetry
-        self.tickets = Tickets(store)
+class Observer(Protocol):
+    """Is told what the service does. Its methods run between decisions, so they must be quick."""
+
+    def answered(self, message: Message, reply: Struct, seconds: float) -> None: ...
+
+    def refused(self, report: RefusalReport) -> None: ...
+
+    def approval_changed(self, approval: Approval) -> None: ...
+
+
+class Service:
+    """`read_tree` gives the record that `close` answers with."""
+
+    def __init__(
+        self,
+        ledger: Ledger,
+        source: PolicySource,
+        observer: Observer,
+        read_tree: Callable[[Address], Awaitable[RunView | None]],
+    ) -> None:
+        self.ledger = ledger
+        self.observer = observer
+        self.read_tree = read_tree
+        self._source = source
         self._plans: dict[tuple[bytes, str | None, str | None], Plan] = {}
-        self.policy, self.catalog = policy, Catalog(policy.models)
-        self.adopt(policy)
+        self.policy = source.current
+        self.catalog = Catalog(self.policy.models)
+        self._apply_policy()
 
-    def adopt(self, policy: Policy) -> None:
-        if policy.models != self.policy.models:
-            self.catalog = Catalog(policy.models)
-        self.policy = policy
+    @property
+    def store(self) -> Ledger:
+        """What `rehearsal.py` and `test_sidecar_faults.py` still call the ledger."""
+        return self.ledger
+
+    def reload_policy(self) -> None:
+        source, earlier, earlier_error = self._source, self.policy, self._source.error
+        if source.reload():
+            if source.current.shard_by != earlier.shard_by:
+                source.error = "shard_by cannot change: it would hand out fresh counters"
+            else:
+                self.policy = source.current
+                if self.policy.models != earlier.models:
+                    self.catalog = Catalog(self.policy.models)
+                self._apply_policy()
+                log.info("The policy was reloaded.")
+        if source.error and source.error != earlier_error:
+            log.error("The last good policy stays in force. %s", source.error)
+
+    def _apply_policy(self) -> None:
+        policy = self.policy
         self.rules = Rules(
             run_boundary=policy.run_boundary,
             tools=policy.tools,
@@ -51,44 +95,25 @@ class Engine:
             trust_baggage=list(policy.trust_baggage),
             propagate_to=list(policy.propagate_to),
         )
-        self.rules_version = keys.digest(self.rules)[:8]
-        self.store.configure(policy)
-        self._forget_plans()
+        self.rules_version = digest(self.rules)[:8]
+        self.ledger.client.configure(policy)
+        self.forget_plans()
+
+    def planner(self, context: Raw) -> Planner:
+        return Planner(self.policy, self.ledger, _decode_context(context))
 
     def plan(self, context: Raw, model: str | None = None, provider: str | None = None) -> Plan:
         cache_key = (bytes(context), model, provider)
         plan = self._plans.get(cache_key)
         if plan is None:
             call = {"model": model, "provider": provider}
-            known = {name: value for name, value in call.items() if value is not None}
-            planner = Planner(self.policy, _decode_context(context), known)
-            plan = planner.plan(self.store.now_ms(planner.shard))
+            plan = self.planner(context).plan({k: v for k, v in call.items() if v is not None})
             if self._cached_bytes > PLAN_CACHE_BYTES:
-                self._forget_plans()
+                self.forget_plans()
             self._cached_bytes += 4 * len(context) + _BYTES_PER_TARGET * (len(plan.targets) + 1)
             self._plans[cache_key] = plan
         return plan
 
-    async def apply(
-        self, plan: Plan, operation: Operation, more_keys: Iterable[str] = ()
-    ) -> Answer:
-        """Run an operation that enters the plan's accounts."""
-        answer = await self.store.run(plan.shard, operation, plan.keys.union(more_keys))
-        if answer.verdict == "stale":
-            self._forget_plans()
-            raise StalePlan
-        if answer.verdict == "too_wide":
-            raise Rejected(
-                "invalid",
-                f"A scope may have at most {MAX_WIDTH:,} agents directly under it. Reuse their "
-                "names, or start another run.",
-            )
-        # A repeated refusal may name a budget that has since left the policy.
-        is_outdated = answer.obstacle and answer.obstacle.target > len(plan.targets)
-        if answer.verdict == "finished" or is_outdated:
-            raise Rejected("conflict", "That id belongs to a call that has ended. Use a new one.")
-        return answer
-
-    def _forget_plans(self) -> None:
+    def forget_plans(self) -> None:
         self._plans.clear()
         self._cached_bytes = 0

@@ -1,77 +1,72 @@
-"""Top-ups, for a run or thread, or for the current window of a standing budget."""
-
-from msgspec import json
+"""Top-ups, for a run or a thread, or for the current window of a standing budget."""
 
 from outlay.protocol import LARGEST_AMOUNT
-from outlay_sidecar.ledger.keys import OWN_FIELD, Shard
+from outlay_sidecar.ledger.operations import Ledger
 from outlay_sidecar.ledger.plans import Plan
-from outlay_sidecar.ledger.records import About, Account, Place, by_measure
+from outlay_sidecar.ledger.reads import Entry, Reader
+from outlay_sidecar.ledger.records import Account, by_measure
 from outlay_sidecar.policy.model import Budget
-from outlay_sidecar.reports.runs import find_scope, read_hashes, read_own_accounts
-from outlay_sidecar.reports.standing import current_counters
-from outlay_sidecar.schema.messages import Done
+from outlay_sidecar.schema.messages import Done, Rejected
 from outlay_sidecar.schema.views import Grant
 from outlay_sidecar.schema.wording import written
-from outlay_sidecar.service.core import Engine
-from outlay_sidecar.service.planning import add_standing, shard_for
-from outlay_sidecar.service.problems import Rejected
-from outlay_sidecar.service.refusals import spelt_out
-
-Accounts = dict[Place, tuple[About, Account]]
+from outlay_sidecar.service.core import Service
+from outlay_sidecar.service.refusals import describe_values
 
 
-async def grant(engine: Engine, request: Grant) -> Done:
+async def grant(service: Service, request: Grant) -> Done:
     if bool(request.run_id) == bool(request.budget):
         raise Rejected("invalid", "Name either a run or a standing budget to top up.")
-    shard, accounts, plan = await (_of_scope if request.run_id else _of_standing)(engine, request)
-    _require_useful(request, accounts)
-
-    key, [trail] = shard.grant(request.id), {shard.trail(place[0]) for place in accounts}
-    operation = {
-        "op": "grant",
-        "call": key,
-        "places": list(accounts),
-        "trail": trail,
-        "amounts": by_measure(request.add),
-        "subject": json.encode({"who": request.who, "why": request.why}).decode(),
-    }
-    keys = [key, trail, *(place[0] for place in accounts)]
-    if plan:
-        await engine.apply(plan, operation | {"plan": plan.sealed}, keys)
+    ledger, plan = service.ledger, None
+    standing = {b.name: b for b in service.policy.budgets if b.scope == "standing"}
+    if request.run_id:
+        entries = await _scope_accounts(ledger.reader, request.run_id)
+    elif request.budget in standing:
+        plan, entries = await _policy_counter(ledger, standing[request.budget], request.by)
     else:
-        await engine.store.run(shard, operation, keys)
+        entries = await _stored_counter(ledger.reader, request)
+    _require_useful(request, entries)
+    await ledger.grant(request, entries, plan)
     return Done()
 
 
-async def _of_scope(engine: Engine, request: Grant) -> tuple[Shard, Accounts, Plan | None]:
-    """The scope's own account, and those of its budgets that count apart."""
+async def _scope_accounts(reader: Reader, scope_id: str) -> list[Entry]:
+    """The scope's own account, and those of its budgets that count only some of its calls."""
     try:
-        shard, key = await find_scope(engine.store, request.run_id or "")
+        own = await reader.find_scope(scope_id)
     except Rejected as unknown:
         raise Rejected("not_found", f"{unknown} For a standing budget, use `--budget`.") from None
-    [scope] = await read_hashes(engine.store, [key])
-    return (
-        shard,
-        {
-            (key, field, 0): (about, account)
-            for field, (about, account) in scope.accounts.items()
-            if field == OWN_FIELD or (about.kind == "apart" and about.parent == OWN_FIELD)
-        },
-        None,
-    )
+    return [
+        entry
+        async for entry in reader.tree(own, nested=False)
+        if entry.address == own or (entry.about.kind == "apart" and entry.parent == own)
+    ]
 
 
-async def _of_standing(engine: Engine, request: Grant) -> tuple[Shard, Accounts, Plan | None]:
-    """The counter's account in this window. The policy's budgets need not have been used yet."""
-    store = engine.store
-    for budget in engine.policy.budgets:
-        if budget.scope == "standing" and budget.name == request.budget:
-            return await _of_policy_budget(engine, budget, request.by)
-    for shard in store.shards:
-        async for key, about, account in current_counters(store, shard):
-            if about.name == request.budget and about.attributes == request.by:
-                return shard, {(key, OWN_FIELD, about.resets_ms or 0): (about, account)}, None
-    whose = f" for {spelt_out(request.by)}" if request.by else ""
+async def _policy_counter(
+    ledger: Ledger, budget: Budget, by: dict[str, str]
+) -> tuple[Plan, list[Entry]]:
+    """The counter need not have been used in this window, so a plan to create it comes too."""
+    if by.keys() != set(budget.by):
+        wanted = ", ".join(budget.by) or "nothing"
+        raise Rejected(
+            "conflict", f"Budget {budget.name!r} is counted by {wanted}: name just that."
+        )
+    # A budget that is not counted by the shard's attribute matches just one value of it.
+    matched = {name: globs[0] for name, globs in budget.match.items()}
+    plan = Plan(ledger.shard_for(matched | by))
+    address = plan.add_standing((budget, by), ledger.now_ms(plan.shard))
+    stored = await ledger.reader.entries([address])
+    account = stored[0].account if stored else Account(spent={}, held={}, started_ms=0, active_ms=0)
+    return plan, [Entry(address, plan.abouts[0], account)]
+
+
+async def _stored_counter(reader: Reader, request: Grant) -> list[Entry]:
+    """For a budget that is not in the policy, as with `outlay grant` on the embedded store."""
+    for shard in reader.shards:
+        async for entry in reader.standing_counters(shard, await reader.clock(shard)):
+            if entry.about.name == request.budget and entry.about.attributes == request.by:
+                return [entry]
+    whose = f" for {describe_values(request.by)}" if request.by else ""
     raise Rejected(
         "not_found",
         f"No standing budget {request.budget!r} has a counter{whose} in this window. "
@@ -79,31 +74,15 @@ async def _of_standing(engine: Engine, request: Grant) -> tuple[Shard, Accounts,
     )
 
 
-async def _of_policy_budget(
-    engine: Engine, budget: Budget, by: dict[str, str]
-) -> tuple[Shard, Accounts, Plan | None]:
-    if by.keys() != set(budget.by):
-        wanted = ", ".join(budget.by) or "nothing"
-        raise Rejected(
-            "conflict", f"Budget {budget.name!r} is counted by {wanted}: name just that."
-        )
-    fixed = {name: globs[0] for name, globs in budget.match.items()}
-    plan = Plan(shard_for(engine.policy, fixed | by), [], [], [])
-    add_standing(plan, budget, by, engine.store.now_ms(plan.shard))
-    [found] = await read_own_accounts(engine.store, [plan.places[0][0]])
-    account = found[1] if found else Account(spent={}, held={}, started_ms=0, active_ms=0)
-    return plan.shard, {plan.places[0]: (plan.abouts[0], account)}, plan
-
-
-def _require_useful(request: Grant, accounts: Accounts) -> None:
-    """A top-up of a limit that is not there would change nothing, though it seemed to."""
-    limits = [a.limits for _, a in accounts.values()]
-    limits += [rule.limits for about, _ in accounts.values() for rule in about.rules]
+def _require_useful(request: Grant, entries: list[Entry]) -> None:
+    """Topping up a limit that is not there would seem to work, and change nothing."""
+    limits = [entry.account.limits for entry in entries]
+    limits += [rule.limits for entry in entries for rule in entry.about.rules]
     capped = sorted({written(measure) for each in limits for measure in each})
     for measure, amount in by_measure(request.add).items():
         if (name := written(measure)) not in capped:
             has = f"It has {', '.join(capped)}." if capped else "It has no limits."
             raise Rejected("conflict", f"{request.run_id or request.budget!r} has no {name}. {has}")
-        granted = max(a.granted.get(measure, 0) for _, a in accounts.values())
+        granted = max(entry.account.granted.get(measure, 0) for entry in entries)
         if granted + amount > LARGEST_AMOUNT:
             raise Rejected("conflict", f"That would make {name} too large to count exactly.")

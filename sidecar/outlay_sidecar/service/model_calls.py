@@ -1,21 +1,33 @@
-"""Decides whether a model call may be sent, and with what output limit."""
+"""The life of a model call's hold: reserving it, renewing it, and settling or releasing it."""
 
+import logging
 import random
 
 from msgspec.structs import replace
 
-from outlay_sidecar.ledger.batches import Operation
-from outlay_sidecar.ledger.plans import Plan
-from outlay_sidecar.ledger.records import Cut, Obstacle, Ticket, series
+from outlay.protocol import LARGEST_AMOUNT
+from outlay_sidecar.ledger.records import Amounts, OpenCall
+from outlay_sidecar.ledger.results import CallState, Obstacle
 from outlay_sidecar.policy.model import Policy
-from outlay_sidecar.schema.billing import Demand
-from outlay_sidecar.schema.messages import Decision, Reserve
+from outlay_sidecar.pricing import Quote
+from outlay_sidecar.schema.billing import Demand, Usage
+from outlay_sidecar.schema.messages import (
+    Decision,
+    RefundTool,
+    Rejected,
+    Release,
+    Renew,
+    Reserve,
+    Settle,
+    Settled,
+)
 from outlay_sidecar.service import refusals
-from outlay_sidecar.service.core import Engine
-from outlay_sidecar.service.sizing import Sizing, with_more_input
-from outlay_sidecar.service.tickets import read_ticket, require_same_call, write_ticket
+from outlay_sidecar.service.core import RefusalReport, Service
+from outlay_sidecar.service.sizing import Sizing, amounts_of, with_more_input
 
-# The block that shows the model its tool budget: at most 600 bytes, and its framing.
+log = logging.getLogger("outlay.ledger")
+
+# The note that shows the model its tool budget takes at most 600 bytes, plus its framing.
 TOOL_NOTE_TOKENS = 620
 
 _BOUND_BY_INPUT = ("max_cost_nanos", "max_input_tokens")
@@ -25,82 +37,66 @@ _HIDDEN_INPUT = (
 )
 
 
-async def reserve(engine: Engine, message: Reserve) -> Decision:
-    policy, demand = engine.policy, message.demand
-    quote = engine.catalog.quote(demand)
-    plan = engine.plan(message.context, demand.model, quote.provider)
-    ticket = Ticket(booking=plan.model_booking, demand=demand)
+async def reserve(service: Service, message: Reserve) -> Decision:
+    """Decides whether a model call may be sent, and with what output limit."""
+    policy, demand = service.policy, message.demand
+    quote = service.catalog.quote(demand)
+    plan = service.plan(message.context, demand.model, quote.provider)
+    call = OpenCall(charged_to=plan.model_call, demand=demand)
     if message.offers_tools and policy.show_tool_budget:
         if plan.caps_tools:
-            ticket.demand = demand = with_more_input(demand, TOOL_NOTE_TOKENS)
-            quote = engine.catalog.quote(demand)
+            call.demand = demand = with_more_input(demand, TOOL_NOTE_TOKENS)
+            quote = service.catalog.quote(demand)
         else:
-            ticket.note_tokens = TOOL_NOTE_TOKENS
+            call.note_tokens = TOOL_NOTE_TOKENS
 
     sizing = Sizing(demand, quote, policy, plan.unbounded_hold_nanos)
-    operation = _reservation(message, plan, sizing, policy)
+    least, can_count = sizing.at(sizing.floor) if sizing.floor else None, message.can_count
     while True:
-        operation["most"] = most = sizing.at(ticket.output_limit)
-        ticket.bound = sizing.binding(most)
-        operation["ticket"] = write_ticket(ticket)
-        answer = await engine.apply(plan, operation, (operation["call"],))
-        if answer.verdict == "tight" and answer.obstacle:
-            # Each pass asks for less than the one before, down to the floor at the lowest.
-            ticket.output_limit = sizing.affordable(answer.room)
-            _prepare_for_cut(ticket, message, plan, answer.obstacle)
-        elif answer.verdict == "count" and answer.obstacle:
-            if _may_fit_once_counted(engine, demand, answer.obstacle):
+        most = sizing.at(call.output_limit)
+        call.bound = sizing.binding(most)
+        ruling = await service.ledger.reserve(
+            plan,
+            message.id,
+            call,
+            most=most,
+            least=least,
+            unbounded=sizing.gaps,
+            has_waited=message.waited_ms >= policy.max_wait_ms,
+            can_count=can_count,
+            already_sent=message.already_sent,
+            wants_tools=message.offers_tools,
+        )
+        if ruling.verdict == "tight" and ruling.obstacle:
+            # Each pass asks for less than the one before, and the floor is known to fit.
+            call.output_limit = sizing.affordable(ruling.room)
+            call.refusal = refusals.describe(plan, ruling.obstacle, "cut")
+            call.cut, call.traceparent = plan.cut_by(ruling.obstacle), message.traceparent
+        elif ruling.verdict == "count" and ruling.obstacle:
+            if _may_fit_once_counted(service, demand, ruling.obstacle):
                 return Decision(decision="count")
-            del operation["can_count"]
+            can_count = False
         else:
             break
 
-    if answer.verdict == "wait":
+    if ruling.verdict == "wait":
         return Decision(decision="wait", retry_after_ms=_pause_ms(message.waited_ms, policy))
-    decision = refusals.conclude(
-        engine, message, plan, answer, gaps=sizing.gaps, waited_ms=message.waited_ms
+    decision = refusals.decision_for(
+        service, message, plan, ruling, gaps=sizing.gaps, waited_ms=message.waited_ms
     )
     if demand.hidden_input and decision.refusal and decision.refusal.limit in _BOUND_BY_INPUT:
         decision.refusal.message += _HIDDEN_INPUT
-    if answer.verdict == "granted":
-        if answer.repeated:
-            require_same_call(answer, ticket)
-            ticket = read_ticket(answer.ticket or "")
-        engine.tickets.remember(message.id, ticket)
-        decision.held_cost_nanos = ticket.bound.get("cost_nanos")
+    if granted := ruling.call:
+        decision.held_cost_nanos = granted.bound.get("cost_nanos")
         decision.lease_ms = policy.lease_ms
-        decision.output_limit, decision.refusal = ticket.output_limit, ticket.refusal
+        decision.output_limit, decision.refusal = granted.output_limit, granted.refusal
     return decision
 
 
-def _reservation(message: Reserve, plan: Plan, sizing: Sizing, policy: Policy) -> Operation:
-    """All but its amounts. What does not apply is left out, since the Lua pays to decode it."""
-    operation: Operation = {
-        "op": "reserve",
-        "id": message.id,
-        "call": plan.shard.call(message.id),
-        "plan": plan.sealed,
-        "subject": plan.model_booking.subject,
-    }
-    if sizing.floor:
-        operation["least"] = sizing.at(sizing.floor)
-    if sizing.gaps:
-        operation["unknown"] = dict.fromkeys(sizing.gaps, True)
-    if message.waited_ms >= policy.max_wait_ms:
-        operation["has_waited"] = True
-    if message.can_count:
-        operation["can_count"] = True
-    if message.already_sent:
-        operation["already_sent"] = True
-    if message.offers_tools:
-        operation["wants_tools"] = True
-    return operation
-
-
-def _may_fit_once_counted(engine: Engine, demand: Demand, obstacle: Obstacle) -> bool:
-    """If not even the smallest input would fit, the prompt is not sent to be counted."""
+def _may_fit_once_counted(service: Service, demand: Demand, obstacle: Obstacle) -> bool:
+    """If not even the smallest input would fit, there is no point in having the prompt counted."""
     smallest = replace(demand, input_tokens=1, hidden_input=False)
-    sizing = Sizing(smallest, engine.catalog.quote(smallest), engine.policy)
+    sizing = Sizing(smallest, service.catalog.quote(smallest), service.policy)
     least = sizing.at(sizing.floor)[obstacle.measure]
     return obstacle.measure not in sizing.gaps and obstacle.spent + least <= obstacle.cap
 
@@ -110,13 +106,80 @@ def _pause_ms(waited_ms: int, policy: Policy) -> int:
     return min(round(pause_ms), policy.max_wait_ms - waited_ms)
 
 
-def _prepare_for_cut(ticket: Ticket, message: Reserve, plan: Plan, obstacle: Obstacle) -> None:
-    target = plan.targets[obstacle.target - 1]
-    ticket.refusal = refusal = refusals.describe(plan, obstacle, "cut")
-    ticket.traceparent = message.traceparent
-    ticket.cut = Cut(
-        depths=[each.depth or -1 for each in plan.targets],
-        start=target.depth or 0,
-        measure=obstacle.measure,
-        series=series(plan.service, obstacle.budget or "", target.kind, refusal.limit, "enforce"),
+async def renew(service: Service, message: Renew) -> Settled:
+    return _reply(await service.ledger.renew(message.id))
+
+
+async def settle(service: Service, message: Settle) -> Settled:
+    call = await service.ledger.take_call(message.id)
+    if call is None:
+        return _reply(await service.ledger.settle(message.id, None))
+    if call.demand is None:
+        raise Rejected("conflict", "That id belongs to a tool call, which is not settled.")
+
+    quote = service.catalog.quote(call.demand)
+    bill, needed, overrun = None, None, False
+    if message.usage is not None:
+        billed = quote.bill(message.usage)
+        if max(billed) > LARGEST_AMOUNT:
+            raise Rejected("invalid", "This usage is too large to count exactly.")
+        bill = amounts_of(billed)
+        if not quote.priced:
+            bill["cost_nanos"] = max(billed.cost_nanos, call.bound.get("cost_nanos", 0))
+        overrun = any(bill[measure] > bound for measure, bound in call.bound.items())
+        if call.demand.unbounded:
+            needed = bill | call.bound
+        else:
+            needed = _needed(service, call.demand, quote, call.note_tokens, message.usage)
+    state = await service.ledger.settle(
+        message.id,
+        call,
+        bill=bill,
+        needed=needed,
+        overrun=overrun,
+        unpriced=not quote.priced,
+        cut_short=message.cut_short,
     )
+    if not state.repeated:
+        _log_surprises(message.id, call, state, overrun)
+        if message.cut_short and call.refusal:
+            model, traceparent = call.demand.model, call.traceparent
+            report = RefusalReport("cut", call.refusal, call.service, model, None, traceparent)
+            service.observer.refused(report)
+    return _reply(state)
+
+
+def _needed(
+    service: Service, demand: Demand, quote: Quote, note_tokens: int, usage: Usage
+) -> Amounts:
+    """For calibration: the least that the call would have had to hold under any caps."""
+    if note_tokens:
+        demand = with_more_input(demand, note_tokens)
+        quote = service.catalog.quote(demand)
+    return Sizing(demand, quote, service.policy).needed_for(usage)
+
+
+def _log_surprises(call_id: str, call: OpenCall, state: CallState, overrun: bool) -> None:
+    if state.state == "unknown":
+        log.error("The hold of call %r was missing from the store; its spend is lost.", call_id)
+    if state.lost:
+        log.error(
+            "A counter was missing from the store; its earlier spend is lost: %s",
+            call.charged_to.places,
+        )
+    if overrun:
+        log.warning(
+            "Call %r was billed %s, above its hold of %s.", call_id, state.amounts, call.bound
+        )
+
+
+async def release(service: Service, message: Release | RefundTool) -> Settled:
+    """A tool call is refunded in the same way as a hold is released."""
+    sent = isinstance(message, Release) and message.sent
+    return _reply(await service.ledger.release(message.id, sent))
+
+
+def _reply(call: CallState) -> Settled:
+    # An id that was refused, or that is a tool call's, has no hold to report on.
+    state = "unknown" if call.state == "refused" or call.state == "charged" else call.state
+    return Settled(state=state, cost_nanos=call.amounts.get("cost_nanos"))

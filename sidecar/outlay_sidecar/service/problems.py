@@ -1,9 +1,5 @@
-"""Why a message was not carried out."""
+"""Where `rehearsal.py` still imports this name from."""
 
-from outlay_sidecar.schema.messages import Problem, ProblemKind
+from outlay_sidecar.schema.messages import Rejected
 
-
-class Rejected(Exception):
-    def __init__(self, kind: ProblemKind, message: str) -> None:
-        super().__init__(message)
-        self.problem = Problem(error=kind, message=message)
+__all__ = ["Rejected"]

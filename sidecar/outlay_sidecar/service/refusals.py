@@ -5,12 +5,10 @@ from typing import Literal
 
 from outlay.money import format_usd
 from outlay_sidecar.ledger.plans import Plan
-from outlay_sidecar.ledger.records import Answer, Obstacle
-from outlay_sidecar.ledger.windows import iso_time
+from outlay_sidecar.ledger.results import Obstacle, Ruling
 from outlay_sidecar.schema.messages import Decision, Refusal, Scoped
-from outlay_sidecar.schema.wording import counted, written
-from outlay_sidecar.service.core import Engine
-from outlay_sidecar.telemetry import Exhaustion
+from outlay_sidecar.schema.wording import counted, iso_time, written
+from outlay_sidecar.service.core import RefusalReport, Service
 
 
 def _seconds(milliseconds: int) -> str:
@@ -25,15 +23,15 @@ def _amount(measure: str, value: int) -> str:
     return counted(measure, value)
 
 
-def spelt_out(by: dict[str, str]) -> str:
-    """A value may come from a request's headers, and the message may go to a terminal."""
+def describe_values(by: dict[str, str]) -> str:
+    """Escapes them, since one may come from a request's headers and end up in a terminal."""
     return ", ".join(f"{name}={v if v.isprintable() else repr(v)}" for name, v in by.items())
 
 
 def _owner(plan: Plan, obstacle: Obstacle) -> str:
-    depth, about = plan.targets[obstacle.target - 1].depth, plan.abouts[obstacle.target - 1]
+    depth, about = plan.owner_of(obstacle)
     if depth is None:
-        values = spelt_out(about.attributes)
+        values = describe_values(about.attributes)
         return f"Budget {obstacle.budget!r}" + (f" for {values}" if values else "")
     scope = plan.scopes[depth - 1]
     named = f"{scope.kind} {scope.name or scope.id!r}"
@@ -41,7 +39,7 @@ def _owner(plan: Plan, obstacle: Obstacle) -> str:
 
 
 def _remedy(plan: Plan, obstacle: Obstacle) -> str:
-    depth, about = plan.targets[obstacle.target - 1].depth, plan.abouts[obstacle.target - 1]
+    depth, about = plan.owner_of(obstacle)
     measure = obstacle.measure
     flag = "--max-cost USD" if measure == "cost_nanos" else f"--max-{measure.replace('_', '-')} N"
     if depth is None:
@@ -58,11 +56,11 @@ def _remedy(plan: Plan, obstacle: Obstacle) -> str:
     return f"To allow more, raise the {scope.kind}'s limit."
 
 
-def _whose(
+def _relation(
     plan: Plan, obstacle: Obstacle
 ) -> tuple[Literal["thread", "run", "ancestor", "standing"], str | None]:
-    """How the limit's owner stands to the caller, and its thread's id if it is an ancestor."""
-    depth = plan.targets[obstacle.target - 1].depth
+    """What the limit's owner is to the caller. An ancestor comes with the id of its thread."""
+    depth, _ = plan.owner_of(obstacle)
     if depth is None:
         return "standing", None
     owner, outer, inner = plan.scopes[depth - 1], plan.scopes[:depth], plan.scopes[depth:]
@@ -95,8 +93,8 @@ def describe(plan: Plan, obstacle: Obstacle, outcome: str, waited_ms: int = 0) -
         verdict = "would have been refused" if outcome == "shadow" else "was refused"
         message += f", so it {verdict}. {_remedy(plan, obstacle)}"
 
-    scope, owner_thread_id = _whose(plan, obstacle)
-    target, about = plan.targets[obstacle.target - 1], plan.abouts[obstacle.target - 1]
+    scope, owner_thread_id = _relation(plan, obstacle)
+    _, about = plan.owner_of(obstacle)
     return Refusal(
         message=message,
         limit=f"max_{measure}",
@@ -104,7 +102,7 @@ def describe(plan: Plan, obstacle: Obstacle, outcome: str, waited_ms: int = 0) -
         observed=obstacle.observed,
         observed_is_upper_bound=obstacle.upper_bound,
         scope=scope,
-        budget=obstacle.budget or about.name or about.id or target.kind,
+        budget=obstacle.budget or about.name or about.id or about.kind,
         spent=obstacle.spent,
         held=obstacle.held,
         run_id=plan.run_id,
@@ -114,39 +112,39 @@ def describe(plan: Plan, obstacle: Obstacle, outcome: str, waited_ms: int = 0) -
     )
 
 
-def conclude(
-    engine: Engine,
+def decision_for(
+    service: Service,
     message: Scoped,
     plan: Plan,
-    answer: Answer,
+    ruling: Ruling,
     *,
     tool: str | None = None,
     gaps: dict[str, str] | None = None,
     waited_ms: int = 0,
 ) -> Decision:
-    """The decision for the ledger's final answer, with its refusals reported once."""
+    """The reply for a final ruling. The observer hears of each refusal only the first time."""
 
     def report(obstacle: Obstacle, outcome: str, why: str | None = None) -> Refusal:
         refusal = describe(plan, obstacle, outcome, waited_ms)
         if why:
             limit = written(obstacle.measure)
             refusal.message = f"{_owner(plan, obstacle)} cannot enforce {limit}. {why}"
-        if not answer.repeated:
-            engine.telemetry.exhausted(
-                Exhaustion(outcome, refusal, plan.service, plan.model, tool, message.traceparent)
+        if not ruling.repeated:
+            service.observer.refused(
+                RefusalReport(outcome, refusal, plan.service, plan.model, tool, message.traceparent)
             )
         return refusal
 
-    decision = Decision(decision="granted", tools=answer.tools, rules_version=engine.rules_version)
-    for obstacle in answer.shadows:
+    decision = Decision(decision="granted", tools=ruling.tools, rules_version=service.rules_version)
+    for obstacle in ruling.shadows:
         report(obstacle, "shadow")
-    if answer.obstacle is None:
+    if ruling.obstacle is None:
         return decision
-    if answer.verdict == "unenforceable":
+    if ruling.verdict == "unenforceable":
         decision.decision = "unenforceable"
-        why = (gaps or {}).get(answer.obstacle.measure, "It cannot be bounded for this request.")
-        decision.message = report(answer.obstacle, "unenforceable", why).message
+        why = (gaps or {}).get(ruling.obstacle.measure, "It cannot be bounded for this request.")
+        decision.message = report(ruling.obstacle, "unenforceable", why).message
     else:
-        decision.decision = "busy" if answer.verdict == "busy" else "exhausted"
-        decision.refusal = report(answer.obstacle, decision.decision)
+        decision.decision = "busy" if ruling.verdict == "busy" else "exhausted"
+        decision.refusal = report(ruling.obstacle, decision.decision)
     return decision

@@ -30,8 +30,11 @@ def with_more_input(demand: Demand, tokens: int) -> Demand:
 
 
 class Sizing:
-    """`gaps` says, by measure, why it cannot be bounded. `floor` is the lowest output limit to
-    send, if the limit may be lowered at all."""
+    """The holds that one request could be given.
+
+    `gaps` has each measure that cannot be bounded, with the reason. `floor` is the lowest output
+    limit to send, or None if the limit may not be lowered.
+    """
 
     __slots__ = ("_chosen_hold", "_demand", "_quote", "floor", "gaps")
 
@@ -39,15 +42,13 @@ class Sizing:
         self, demand: Demand, quote: Quote, policy: Policy, unbounded_hold_nanos: int | None = None
     ) -> None:
         self._demand, self._quote = demand, quote
-        self._chosen_hold: int | None = None
+        self._chosen_hold: int | None = None  # the `unbounded_hold`, if the request needs one
         self.floor: int | None = None
         if demand.unbounded:
             holds = (policy.unbounded_hold_nanos, unbounded_hold_nanos)
             self._chosen_hold = max((hold for hold in holds if hold is not None), default=None)
-            is_open_ended = self._chosen_hold is None
-            self.gaps = dict.fromkeys(
-                HOLDABLE * is_open_ended, _NO_WORST_CASE.format(demand.unbounded)
-            )
+            unbounded = HOLDABLE if self._chosen_hold is None else ()
+            self.gaps = dict.fromkeys(unbounded, _NO_WORST_CASE.format(demand.unbounded))
             return
         self.gaps = quote.gaps and by_measure(quote.gaps)
         if policy.fit_output and demand.lowest_output_limit is not None:
@@ -56,12 +57,12 @@ class Sizing:
                 self.floor = floor
 
     def at(self, output_limit: int | None) -> Amounts:
-        """The hold, if the request is sent with this limit or else its own."""
+        """The hold if the request is sent with this output limit. None stands for its own."""
         worst = self._quote.worst(output_limit)
         if self._chosen_hold is not None:
             worst = Bill(self._demand.input_tokens, worst.output_tokens, self._chosen_hold)
         if max(worst) > LARGEST_AMOUNT:
-            # Still above every limit, and small enough for the Lua to count exactly.
+            # This is still above every limit, and is small enough for the Lua to count exactly.
             worst = Bill(*(min(amount, LARGEST_AMOUNT + 1) for amount in worst))
         return amounts_of(worst)
 
@@ -77,12 +78,12 @@ class Sizing:
         """The highest output limit whose hold fits in `room`. The floor is known to fit."""
         assert self.floor and self._quote.output_limit
 
-        def is_too_dear(output_limit: int) -> bool:
+        def is_too_large(output_limit: int) -> bool:
             hold = self.at(output_limit)
             return any(hold[measure] > left for measure, left in room.items())
 
         limits = range(self.floor + 1, self._quote.output_limit + 1)
-        return self.floor + bisect_left(limits, True, key=is_too_dear)
+        return self.floor + bisect_left(limits, True, key=is_too_large)
 
     def needed_for(self, usage: Usage) -> Amounts:
         """The smallest hold under which this reply would have been given whole."""

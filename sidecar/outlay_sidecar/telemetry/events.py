@@ -1,4 +1,4 @@
-"""What happened, as log events and spans. Ids go here, never on metrics."""
+"""What happened, as log events and spans. Ids belong here, and never on metrics."""
 
 import json
 import re
@@ -6,8 +6,9 @@ import time
 from dataclasses import dataclass, field
 from datetime import datetime
 
-from outlay_sidecar.schema.messages import Approval, Refusal
+from outlay_sidecar.schema.messages import Approval
 from outlay_sidecar.schema.views import ScopeView
+from outlay_sidecar.service.core import RefusalReport
 
 Attributes = dict[str, str | int | bool]
 
@@ -22,21 +23,11 @@ _EVENT_OF_OUTCOME = {
 
 
 @dataclass
-class Exhaustion:
-    outcome: str  # exhausted, cut, busy, unenforceable or shadow
-    refusal: Refusal
-    service: str
-    model: str = ""
-    tool: str | None = None
-    traceparent: str | None = None
-
-
-@dataclass
 class Event:
     name: str
     attributes: Attributes
-    body: str | None = None  # makes it a log record
-    span_name: str | None = None  # makes it a span
+    body: str | None = None  # if set, the event is exported as a log record
+    span_name: str | None = None  # if set, the event is exported as a span
     error: str | None = None
     traceparent: str | None = None
     started_ns: int = field(default_factory=time.time_ns)
@@ -49,12 +40,12 @@ class Event:
         return f"{self.name} {json.dumps({'message': self.body, **self.attributes, **trace})}"
 
 
-def refusal_event(exhaustion: Exhaustion) -> Event:
-    refusal, outcome = exhaustion.refusal, exhaustion.outcome
+def refusal_event(report: RefusalReport) -> Event:
+    refusal, outcome = report.refusal, report.outcome
     attributes = _present(
         {
             "outlay.run.id": refusal.run_id,
-            "outlay.service": exhaustion.service,
+            "outlay.service": report.service,
             "outlay.outcome": outcome,
             "outlay.budget.name": refusal.budget,
             "outlay.budget.scope": refusal.scope,
@@ -62,8 +53,8 @@ def refusal_event(exhaustion: Exhaustion) -> Event:
             "outlay.budget.limit_value": refusal.limit_value,
             "outlay.budget.observed": refusal.observed,
             "outlay.budget.spent": refusal.spent,
-            "gen_ai.request.model": exhaustion.model or None,
-            "gen_ai.tool.name": exhaustion.tool,
+            "gen_ai.request.model": report.model or None,
+            "gen_ai.tool.name": report.tool,
         }
     )
     is_shadow = outcome == "shadow"
@@ -73,12 +64,12 @@ def refusal_event(exhaustion: Exhaustion) -> Event:
         body=refusal.message,
         span_name=f"{'would_refuse' if is_shadow else 'refuse'} {refusal.limit}",
         error=None if is_shadow else refusal.message,
-        traceparent=exhaustion.traceparent,
+        traceparent=report.traceparent,
     )
 
 
 def approval_event(approval: Approval) -> Event:
-    """The agent's reason is left out: it is for those who hold the admin token."""
+    """The agent's reason is left out, since it is only for those who hold the admin token."""
     attributes = _present(
         {
             "outlay.run.id": approval.run_id,

@@ -1,4 +1,4 @@
-"""Every metric. Names and units are such that OTLP and `/metrics` give one Prometheus name."""
+"""Every metric. Each gets the same Prometheus name whether it is sent by OTLP or scraped."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 
 Labels = dict[str, str]
 
-# Not `service`: the Prometheus Operator sets that label itself, and would rename ours.
+# This is not `service`, since the Prometheus Operator sets that label and would rename ours.
 SERVICE = "agent_service"
 OTHER = "other"
 
@@ -53,7 +53,7 @@ def _gauge(name: str, unit: str, description: str) -> Instrument:
     return Instrument("gauge", f"outlay.{name}", unit, description)
 
 
-def _moment(name: str, description: str) -> Instrument:
+def _timestamp(name: str, description: str) -> Instrument:
     return _gauge(f"{name}_timestamp", "s", description)
 
 
@@ -61,7 +61,7 @@ def _histogram(name: str, unit: str, description: str) -> Instrument:
     return Instrument("histogram", f"outlay.{name}", unit, description)
 
 
-# From the ledger: the same in every sidecar that shares it.
+# These come from the ledger, so they are the same in every sidecar that shares it.
 
 COST_CHARGED = _counter("cost.charged_usd", "{USD}", "Money charged, upper bounds included.")
 COST_RETURNED = _counter("cost.returned_usd", "{USD}", "Upper bounds taken back when corrected.")
@@ -69,18 +69,18 @@ TOKENS_CHARGED = _counter("tokens.charged", "{token}", "Tokens charged, upper bo
 TOKENS_RETURNED = _counter("tokens.returned", "{token}", "Upper bounds taken back when corrected.")
 MODEL_REQUESTS = _counter("model.requests", "{request}", "Model requests that have ended.")
 IRREGULAR = _counter("irregular_charges", "{request}", "Charges that were not plain, by kind.")
-IRREGULAR_LAST = _moment("irregular_charge.last", "When the last overrun or lost counter was.")
-USAGE_FIRST = _moment("usage.first", "When the ledger began counting this model's usage.")
+IRREGULAR_LAST = _timestamp("irregular_charge.last", "When the last overrun or lost counter was.")
+USAGE_FIRST = _timestamp("usage.first", "When the ledger began counting this model's usage.")
 
 TOOL_CALLS = _counter("tool.calls", "{call}", "Write and destructive tool calls, by outcome.")
-TOOL_FIRST = _moment("tool.first", "When the ledger began counting this tool's calls.")
+TOOL_FIRST = _timestamp("tool.first", "When the ledger began counting this tool's calls.")
 
 REFUSALS = _counter("refusals", "{request}", "Requests that a budget refused or would have.")
-REFUSAL_FIRST = _moment("refusal.first", "When the first such refusal was.")
-REFUSAL_LAST = _moment("refusal.last", "When the last such refusal was.")
+REFUSAL_FIRST = _timestamp("refusal.first", "When the first such refusal was.")
+REFUSAL_LAST = _timestamp("refusal.last", "When the last such refusal was.")
 
 RUNS = _counter("runs", "{run}", "Finished runs, by status.")
-RUN_FIRST = _moment("run.first", "When this service first finished a run.")
+RUN_FIRST = _timestamp("run.first", "When this service first finished a run.")
 RUN_USAGE = _histogram("run.usage", "", "Usage per finished run: USD, seconds or a count.")
 RUN_CAP = _gauge("run.cap", "", "The tightest cap on the service's last finished run.")
 
@@ -88,14 +88,14 @@ STANDING_CAP = _gauge("standing.cap", "", "A standing counter's cap, with grants
 STANDING_SPENT = _gauge("standing.spent", "", "What a standing counter has spent in its window.")
 STANDING_HELD = _gauge("standing.held", "", "What calls in flight hold of a standing counter.")
 STANDING_COUNTERS = _gauge("standing.counters", "{counter}", "All counters, by how full they are.")
-STANDING_START = _moment("standing.start", "When a standing budget's window began.")
-STANDING_RESET = _moment("standing.reset", "When a standing budget's window ends.")
+STANDING_START = _timestamp("standing.start", "When a standing budget's window began.")
+STANDING_RESET = _timestamp("standing.reset", "When a standing budget's window ends.")
 
 HOLDS = _gauge("holds", "{request}", "Model requests that hold budget now.")
 APPROVALS_PENDING = _gauge("approvals.pending", "{request}", "Requests that wait for a person.")
-APPROVAL_OLDEST = _moment("approval.oldest", "When the oldest pending request was made.")
+APPROVAL_OLDEST = _timestamp("approval.oldest", "When the oldest pending request was made.")
 
-# Each sidecar's own.
+# These are each sidecar's own.
 
 DECISION_DURATION = _histogram("decision.duration", "s", "Time to answer a message, by op.")
 WAIT_DURATION = _histogram("wait.duration", "s", "Time that requests waited for others' holds.")

@@ -85,7 +85,7 @@ class OtlpExport:
             return
         finally:
             self._loaded.set()
-        # The totals at the start are what the growth of a short-lived sidecar is measured from.
+        # Metrics are sent at once, so that even a short-lived sidecar has two samples to compare.
         _daemon(providers.export_metrics)
         while event := self._events.get():
             providers.emit(event)

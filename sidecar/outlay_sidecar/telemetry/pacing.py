@@ -8,11 +8,11 @@ from typing import Any, Generic, TypeVar
 T = TypeVar("T")
 
 _SLICE_S = 0.001
-_QUICK_S = 0.25
-_REST_FACTOR = 4
+_COSTLY_S = 0.25
+_REUSE_FACTOR = 4  # a costly result is reused for this many times the CPU time that it took
 
 
-async def unhurried(items: Iterable[T]) -> AsyncIterator[T]:
+async def with_pauses(items: Iterable[T]) -> AsyncIterator[T]:
     """The items, with a pause after each millisecond of work on them."""
     pause_at = monotonic() + _SLICE_S
     for item in items:
@@ -22,18 +22,18 @@ async def unhurried(items: Iterable[T]) -> AsyncIterator[T]:
             pause_at = monotonic() + _SLICE_S
 
 
-class Paced(Generic[T]):
-    """Work that callers share, and whose result is reused for a while if it was costly."""
+class SharedWork(Generic[T]):
+    """Work that runs once for all who ask meanwhile. A costly result is reused for a while."""
 
     def __init__(self, work: Callable[[], Coroutine[Any, Any, T]]) -> None:
         self._work = work
         self._task: asyncio.Task[T] | None = None
-        self._rests_until = 0.0
+        self._reuse_until = 0.0
 
     def result(self) -> asyncio.Future[T]:
-        if self._task is None or (self._task.done() and monotonic() >= self._rests_until):
+        if self._task is None or (self._task.done() and monotonic() >= self._reuse_until):
             self._task = asyncio.create_task(self._timed())
-            # Its callers may all have given up before it fails.
+            # Its callers may all have given up before it fails, and asyncio would then log that.
             self._task.add_done_callback(lambda task: task.cancelled() or task.exception())
         return asyncio.shield(self._task)
 
@@ -44,6 +44,6 @@ class Paced(Generic[T]):
     async def _timed(self) -> T:
         started = thread_time()
         result = await self._work()
-        if (took := thread_time() - started) > _QUICK_S:
-            self._rests_until = monotonic() + _REST_FACTOR * took
+        if (took := thread_time() - started) > _COSTLY_S:
+            self._reuse_until = monotonic() + _REUSE_FACTOR * took
         return result

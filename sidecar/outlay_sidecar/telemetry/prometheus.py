@@ -9,7 +9,7 @@ from opentelemetry.sdk.resources import Resource
 from prometheus_client import CollectorRegistry, generate_latest
 
 from outlay_sidecar.telemetry.instruments import Instrument, Point, Readings
-from outlay_sidecar.telemetry.pacing import unhurried
+from outlay_sidecar.telemetry.pacing import with_pauses
 from outlay_sidecar.telemetry.sdk_metrics import scope_metrics
 
 # About a millisecond's work.
@@ -27,7 +27,7 @@ class PrometheusText(PrometheusMetricReader):
         MeterProvider([self], Resource.get_empty(), shutdown_on_exit=False)
 
     async def render(self, readings: Readings) -> bytes:
-        return b"".join([piece async for piece in unhurried(self._pieces(readings))])
+        return b"".join([piece async for piece in with_pauses(self._pieces(readings))])
 
     def _pieces(self, readings: Readings) -> Iterator[bytes]:
         for instrument, points in readings.items():

@@ -1,4 +1,7 @@
-"""What only this sidecar knows. Kept in plain lists, since the SDK's `record` is too slow here."""
+"""The metrics that only this sidecar knows.
+
+They are kept in plain lists, since the SDK's instruments are too slow to call for every message.
+"""
 
 import time
 from bisect import bisect_left
@@ -37,7 +40,7 @@ class _Durations:
         return Distribution(self.bounds, tuple(self.counts), self.total)
 
 
-class OwnMetrics:
+class SidecarMetrics:
     """Every series exists from the start, so that `rate()` sees its first rise."""
 
     def __init__(self) -> None:

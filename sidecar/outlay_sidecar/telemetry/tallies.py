@@ -1,12 +1,10 @@
-"""Turns the totals that `lua/includes/tallies.lua` keeps into metrics."""
+"""Turns the totals that `ledger/lua/includes/tallies.lua` keeps into metrics."""
 
 from bisect import bisect_left
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-from msgspec import msgpack
-
-from outlay_sidecar.ledger.client import Store
+from outlay_sidecar.ledger.reads import Reader, Series, Totals
 from outlay_sidecar.ledger.records import MEASURES
 from outlay_sidecar.telemetry import instruments as i
 from outlay_sidecar.telemetry.instruments import (
@@ -20,16 +18,12 @@ from outlay_sidecar.telemetry.instruments import (
     in_metric_units,
     limit_label,
 )
-from outlay_sidecar.telemetry.pacing import unhurried
+from outlay_sidecar.telemetry.pacing import with_pauses
 
 MAX_SERIES = 600  # of one tally, over all shards: a little more than one shard can hold
 MAX_HISTOGRAM_SERVICES = 50  # each takes about 250 series
 
-Totals = dict[str, int]
-Series = tuple[str, ...]
 Reading = tuple[Instrument, Labels, float | Distribution]
-
-_decode = msgpack.Decoder(Totals).decode
 
 
 def _decades(first: int, last: int) -> list[int]:
@@ -107,6 +101,8 @@ def _run_usage(totals: Totals) -> Iterator[Reading]:
 
 
 class _View(NamedTuple):
+    """One way to read a tally: the names of its labels, and the metrics that a series gives."""
+
     tally: str
     labels: tuple[str, ...]
     readings: Callable[[Totals], Iterator[Reading]]
@@ -123,11 +119,11 @@ _VIEWS = (
 _CHOSEN_BY_AGENTS = (SERVICE, "provider", "model", "tool")
 
 
-async def report_tallies(store: Store, readings: Readings) -> None:
-    tallies = {name: await _read(store, name) for name in {view.tally for view in _VIEWS}}
+async def report_tallies(reader: Reader, readings: Readings) -> None:
+    tallies = {name: await _read(reader, name) for name in {view.tally for view in _VIEWS}}
     for view in _VIEWS:
         bounded = await _bounded(view, tallies[view.tally])
-        async for series, totals in unhurried(bounded.items()):
+        async for series, totals in with_pauses(bounded.items()):
             labels = dict(zip(view.labels, series, strict=True))
             if labels.get("limit"):
                 labels["limit"] = limit_label(labels["limit"].removeprefix("max_"))
@@ -135,22 +131,19 @@ async def report_tallies(store: Store, readings: Readings) -> None:
                 readings[instrument].append(Point(labels | more, value, totals["first_ms"]))
 
 
-async def _read(store: Store, tally: str) -> dict[Series, Totals]:
+async def _read(reader: Reader, tally: str) -> dict[Series, Totals]:
     merged: dict[Series, Totals] = {}
-    for shard in store.shards:
-        [stored] = await store.read_each("hgetall", [shard.tallies[tally]])
-        async for name, packed in unhurried(stored.items()):
-            totals = _decode(packed)
-            if "first_ms" in totals:  # the Lua's note of its last sweep has none
-                _add(merged, tuple(name.decode().split("\t")), totals)
+    for shard in reader.shards:
+        async for series, totals in with_pauses(await reader.tally(shard, tally)):
+            _add(merged, series, totals)
     return merged
 
 
 async def _bounded(view: _View, tally: dict[Series, Totals]) -> dict[Series, Totals]:
-    """The oldest series keep their names, so that none comes and goes."""
+    """Merges the newest series into `other` if there are too many, so no name comes and goes."""
     oldest_first = sorted(tally, key=lambda series: (tally[series]["first_ms"], series))
     kept = {series: tally[series] for series in oldest_first[: view.max_series]}
-    async for series in unhurried(oldest_first[view.max_series :]):
+    async for series in with_pauses(oldest_first[view.max_series :]):
         pairs = zip(view.labels, series, strict=True)
         nameless = tuple(OTHER if label in _CHOSEN_BY_AGENTS else value for label, value in pairs)
         _add(kept, nameless, tally[series])
@@ -158,6 +151,7 @@ async def _bounded(view: _View, tally: dict[Series, Totals]) -> dict[Series, Tot
 
 
 def _add(tally: dict[Series, Totals], series: Series, totals: Totals) -> None:
+    """Merges totals into a series: counts add up, times widen, and the latest caps win."""
     known = tally.get(series)
     if known is None:
         tally[series] = totals

@@ -23,7 +23,7 @@ end
 
 local function perform(op)
   op.plan = op.plan and decode_constant(op.plan)
-  op.booking = op.booking and decode_constant(op.booking)
+  op.charged_to = op.charged_to and decode_constant(op.charged_to)
   local answer = operations[op.op](op)
   if answer.repeated then
     -- WAIT covers only a connection's own writes, and the first attempt may not have been copied.
@@ -42,7 +42,7 @@ local function run_batch(keys, args)
       answer = {error = type(answer) == 'table' and answer.err or answer}
     end
     -- An empty table would be packed as a list.
-    answers[index] = next(answer) and answer or {verdict = 'done'}
+    answers[index] = next(answer) and answer or {done = true}
   end
   flush_fields()
   return encode({now, answers})

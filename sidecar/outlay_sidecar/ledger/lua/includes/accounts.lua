@@ -68,7 +68,7 @@ end
 -- Returns them, or nil and the answer to give instead.
 local function enter(plan, force_upkeep)
   if is_stale(plan) then
-    return nil, {verdict = 'stale'}
+    return nil, {failure = 'stale'}
   end
   local accounts, targets = {}, plan.targets
   for index, target in ipairs(targets) do
@@ -76,7 +76,7 @@ local function enter(plan, force_upkeep)
     if not account then
       if parent and targets[target.parent].key == target.key then
         if (parent.children or 0) >= settings.max_width then
-          return nil, {verdict = 'too_wide'}
+          return nil, {failure = 'too_wide'}
         end
         parent.children = (parent.children or 0) + 1
       end

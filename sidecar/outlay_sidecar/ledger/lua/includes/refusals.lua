@@ -54,7 +54,7 @@ end
 local function answer_again(record)
   local answer = record.answer
   if record.state == 'settled' or record.state == 'released' then
-    return {verdict = 'finished'}
+    return {failure = 'finished'}
   end
   answer = answer or {verdict = 'granted'}
   answer.ticket, answer.repeated = record.ticket, true

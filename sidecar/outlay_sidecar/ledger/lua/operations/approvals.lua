@@ -92,7 +92,7 @@ function operations.request_approval(op)
   local request = read_record(op.key)
   if request then
     mark_heard(op.request.plan.targets[op.request.run], request.id)
-    return {verdict = 'granted', approval = request, repeated = true}
+    return {approval = request, repeated = true}
   end
   request = op.request
   local accounts, failure = enter(request.plan)
@@ -102,7 +102,7 @@ function operations.request_approval(op)
   local run = accounts[request.run]
   local earlier = run.approval or take_unheard(run)
   if earlier then
-    return {verdict = 'granted', pending = earlier}
+    return {earlier = earlier}
   end
 
   count(run, 'approvals')
@@ -126,7 +126,7 @@ function operations.request_approval(op)
       call('ZADD', NOTICES, now, request.id)
     end
   end
-  return {verdict = 'granted', approval = request}
+  return {approval = request}
 end
 
 -- decide_approval: ends the request at `key` with `status`, `who`, `note` and perhaps another
@@ -153,8 +153,8 @@ function operations.decide_approval(op)
   return {approval = request}
 end
 
--- notified: the webhook has taken the notice of request `id`.
-function operations.notified(op)
+-- mark_notified: the webhook has taken the notice of request `id`.
+function operations.mark_notified(op)
   call('ZREM', NOTICES, op.id)
   return {}
 end

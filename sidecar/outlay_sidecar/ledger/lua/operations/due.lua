@@ -2,7 +2,7 @@
 --
 -- limit    of each kind
 -- run_prefix  with a run's id, the key of its record
--- notices  also claim the notices to send; they come due again unless marked `notified`
+-- notices  also claim the notices to send; they come due again unless marked by `mark_notified`
 
 local NOTICE_RETRY_MS = 15000
 
@@ -30,7 +30,7 @@ function operations.due(op)
   if ended > 0 then
     call('ZREMRANGEBYRANK', STANDING, 0, ended - 1)
   end
-  return {due = {holds = due_in(LEASES), runs = due_in(OPEN_RUNS), approvals = due_in(PENDING), notices = notices}}
+  return {holds = due_in(LEASES), runs = due_in(OPEN_RUNS), approvals = due_in(PENDING), notices = notices}
 end
 
 -- clock: does nothing; every batch reports the time.

@@ -35,8 +35,8 @@ function operations.open(op)
   return {verdict = 'granted', limits = scope.limits, shadows = shadows}
 end
 
--- greet: notes that a guarded process has joined the run at `key`, if there is such a run.
-function operations.greet(op)
+-- mark_connected: notes that a guarded process has joined the run at `key`, if there is such a run.
+function operations.mark_connected(op)
   local run = read_field(op.key, op.field)
   if run and not run.connected then
     run.connected = true

@@ -17,9 +17,9 @@ end
 
 function operations.release(op)
   local record = read_record(op.call)
-  if record and not op.booking and record.ticket then
+  if record and not op.charged_to and record.ticket then
     -- The reservation landed after the sidecar looked for it.
-    return {state = record.state, ticket = record.ticket}
+    return {state = record.state, still_open = true}
   elseif record and not record.ticket then
     return {state = record.state, repeated = true}
   elseif record then
@@ -27,14 +27,14 @@ function operations.release(op)
     local returned = ONE_REQUEST
     if record.state == 'charged' then
       returned = record.amounts
-      count(tally(TOOL_TALLY, op.booking.series), 'refunds')
-      audit(op.booking.trails, {event = 'refund', subject = op.booking.subject, amounts = returned})
+      count(tally(TOOL_TALLY, op.charged_to.series), 'refunds')
+      audit(op.charged_to.trails, {event = 'refund', subject = op.charged_to.subject, amounts = returned})
     else
       withdraw(op, record, accounts)
       if op.sent then
         returned = NONE
-        count(tally(USAGE_TALLY, op.booking.series), 'model_requests', record.state == 'held' and 1 or 0)
-        audit(op.booking.trails, {event = 'rejected', subject = op.booking.subject})
+        count(tally(USAGE_TALLY, op.charged_to.series), 'model_requests', record.state == 'held' and 1 or 0)
+        audit(op.charged_to.trails, {event = 'rejected', subject = op.charged_to.subject})
       end
     end
     for _, account in ipairs(accounts) do

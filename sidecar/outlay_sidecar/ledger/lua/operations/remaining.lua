@@ -12,7 +12,7 @@ end
 
 function operations.remaining(op)
   if is_stale(op.plan) then
-    return {verdict = 'stale'}
+    return {failure = 'stale'}
   end
   local accounts, room = {}, nil
   for index, target in ipairs(op.plan.targets) do
@@ -22,5 +22,5 @@ function operations.remaining(op)
     local cap = tightest(op.plan, accounts, measure)
     room = cap and tighten(room, {[measure] = cap.remaining}) or room
   end
-  return {verdict = 'granted', room = room, tools = tool_budget(op.plan, accounts)}
+  return {room = room, tools = tool_budget(op.plan, accounts)}
 end

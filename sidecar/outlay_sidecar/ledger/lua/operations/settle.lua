@@ -25,17 +25,17 @@ local function withdraw(op, record, accounts)
     add_amounts(account.spent, record.amounts, -1)
     account.uncertain = math.max((account.uncertain or 0) - 1, 0)
   end
-  local totals = tally(USAGE_TALLY, op.booking.series)
+  local totals = tally(USAGE_TALLY, op.charged_to.series)
   for measure, amount in pairs(record.amounts) do
     count(totals, 'returned:' .. measure, amount)
   end
 end
 
 local function revisit_for(op)
-  local accounts, lost = revisit(op.booking.places)
+  local accounts, lost = revisit(op.charged_to.places)
   if lost then
-    count(tally(USAGE_TALLY, op.booking.series), 'lost')
-    audit(op.booking.trails, {event = 'lost', subject = op.booking.subject})
+    count(tally(USAGE_TALLY, op.charged_to.series), 'lost')
+    audit(op.charged_to.trails, {event = 'lost', subject = op.charged_to.subject})
   end
   return accounts, lost
 end
@@ -61,13 +61,13 @@ function operations.settle(op)
     return {state = 'unknown'}
   end
   local correcting = record.state == 'upper_bound' and op.bill
-  local is_open = op.booking and (record.state == 'held' or correcting)
+  local is_open = op.charged_to and (record.state == 'held' or correcting)
   if not is_open or (op.if_due and not lease_is_due(op.id)) then
     return {state = record.state, amounts = record.amounts, repeated = true}
   end
 
   local accounts, lost = revisit_for(op)
-  local charge, totals = op.bill or record.amounts, tally(USAGE_TALLY, op.booking.series)
+  local charge, totals = op.bill or record.amounts, tally(USAGE_TALLY, op.charged_to.series)
   withdraw(op, record, accounts)
   for _, account in ipairs(accounts) do
     if account.needed then
@@ -90,13 +90,13 @@ function operations.settle(op)
     count(totals, 'upper_bounds', op.bill and 0 or 1)
     count(totals, 'unpriced', op.unpriced and 1 or 0)
   end
-  audit(op.booking.trails, {
+  audit(op.charged_to.trails, {
     event = correcting and 'corrected' or op.if_due and 'expired' or 'model_call',
-    subject = op.booking.subject, amounts = charge, upper_bound = not op.bill or nil, cut_short = op.cut and true,
+    subject = op.charged_to.subject, amounts = charge, upper_bound = not op.bill or nil, cut_short = op.cut and true,
   })
   if op.overrun then
     count(totals, 'overruns')
-    audit(op.booking.trails, {event = 'overrun', subject = op.booking.subject, amounts = record.amounts})
+    audit(op.charged_to.trails, {event = 'overrun', subject = op.charged_to.subject, amounts = record.amounts})
   end
   if op.cut then
     note_cut(op, accounts)

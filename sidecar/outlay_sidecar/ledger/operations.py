@@ -1,0 +1,358 @@
+"""A method for each operation of the Lua.
+
+Any of them may raise StoreUnavailable, and is then safe to call again. Those that take a plan may
+also raise StalePlan. Operations on one shard are applied in the order in which they are called.
+"""
+
+from collections import OrderedDict
+from collections.abc import Collection, Iterable
+from contextlib import suppress
+from typing import Any, Literal, NamedTuple, TypeVar
+
+from msgspec import json
+
+from outlay.protocol import MAX_WIDTH
+from outlay_sidecar.ledger import keys
+from outlay_sidecar.ledger.batches import Operation, StoreUnavailable
+from outlay_sidecar.ledger.client import RedisClient
+from outlay_sidecar.ledger.keys import OWN_FIELD, Address, Shard
+from outlay_sidecar.ledger.plans import Plan
+from outlay_sidecar.ledger.reads import Entry, Reader, decode_open_call
+from outlay_sidecar.ledger.records import Amounts, ApprovalRecord, OpenCall, by_measure
+from outlay_sidecar.ledger.results import ApprovalState, CallState, Due, Result, Room, Ruling
+from outlay_sidecar.policy.model import Approvals, Policy
+from outlay_sidecar.schema.messages import Approval, ChargeTool, Rejected, RequestBudget
+from outlay_sidecar.schema.views import Grant, Verdict
+
+MAX_REMEMBERED_CALLS = 10_000
+
+R = TypeVar("R", bound=Result)
+
+_MEASURE_OF_EFFECT = {"write": "writes", "destructive": "destructive"}
+_ID_HAS_ENDED = "That id belongs to a call that has ended. Use a new one."
+_encode_json = json.Encoder().encode
+
+
+class StalePlan(Exception):
+    """By the store's clock, a window has begun or ended since the plan was made."""
+
+
+class ApprovalChange(NamedTuple):
+    approval: Approval
+    is_news: bool  # this operation filed or decided it
+
+
+class Ledger:
+    def __init__(self, url: str, policy: Policy) -> None:
+        self.client = RedisClient(url, policy)
+        self.reader = Reader(self.client)
+        self.shards = self.client.shards
+        # The calls that were granted here, so that ending one usually needs no read.
+        self._open_calls: OrderedDict[str, OpenCall] = OrderedDict()
+
+    @property
+    def fault(self) -> str | None:
+        """Why the store could not be used when it was last tried."""
+        return self.client.fault
+
+    def shard_for(self, attributes: dict[str, str]) -> Shard:
+        return keys.shard_for(self.client.shard_by, attributes)
+
+    def now_ms(self, shard: Shard) -> int:
+        return self.client.now_ms(shard)
+
+    # Scopes.
+
+    async def mark_connected(self, run_id: str) -> None:
+        """Notes that a guarded process has joined the run, if there is such a run."""
+        for shard in self.shards:
+            key = shard.scope("run", run_id)
+            operation = {"op": "mark_connected", "key": key, "field": OWN_FIELD}
+            await self.client.run(shard, operation, [key], Result)
+
+    async def open(self, plan: Plan, takes_turn: bool, unbounded: Iterable[str]) -> Ruling:
+        """Starts or resumes the caller's scope. It is refused if it caps an `unbounded` measure."""
+        operation = {"op": "open", "subject": plan.subject(), "own": plan.own_target}
+        operation |= _given(takes_turn=takes_turn, unknown=dict.fromkeys(unbounded, True))
+        return await self._decide(plan, operation)
+
+    async def close(self, plan: Plan, outcome: Literal["ok", "failed"]) -> Address:
+        """Records how the caller's scope ended, and returns where its account is."""
+        assert plan.own_target
+        own = plan.targets[plan.own_target - 1]
+        operation = {"op": "close", "key": own.key, "field": own.field, "outcome": outcome}
+        if own.kind == "run":
+            operation["run_id"] = plan.run_id
+        await self.client.run(plan.shard, operation, [own.key], Result)
+        return Address(plan.shard, own.key, own.field)
+
+    async def close_if_idle(self, shard: Shard, run_id: str) -> None:
+        key = shard.scope("run", run_id)
+        operation = {"op": "close", "key": key, "field": OWN_FIELD, "run_id": run_id}
+        await self.client.run(shard, operation, [key], Result)
+
+    async def remaining(self, plan: Plan) -> Room:
+        return await self._run_plan(plan, {"op": "remaining", "plan": plan.constant}, (), Room)
+
+    # Starting a call.
+
+    async def take_turn(self, plan: Plan, turn_id: str) -> Ruling:
+        key = plan.shard.call(turn_id)
+        operation = {"op": "charge", "call": key, "subject": plan.subject(), "measure": "turns"}
+        return await self._decide(plan, operation, key)
+
+    async def charge_tool(self, plan: Plan, message: ChargeTool) -> Ruling:
+        subject = plan.subject(tool=message.tool, key=message.key)
+        call = OpenCall(charged_to=plan.charged_to(subject, message.effect, message.tool))
+        operation = {
+            "op": "charge",
+            "measure": _MEASURE_OF_EFFECT[message.effect],
+            "series": call.charged_to.series,
+            "already_sent": message.already_sent,
+        }
+        return await self._start_call(plan, message.id, call, operation)
+
+    async def reserve(
+        self,
+        plan: Plan,
+        call_id: str,
+        call: OpenCall,
+        *,
+        most: Amounts,
+        least: Amounts | None,
+        unbounded: Collection[str],
+        has_waited: bool,
+        can_count: bool,
+        already_sent: bool,
+        wants_tools: bool,
+    ) -> Ruling:
+        """Holds `most` in every account of the plan, or in none. See `reserve.lua` for the rest."""
+        operation = _given(
+            op="reserve",
+            id=call_id,
+            most=most,
+            least=least,
+            unknown=unbounded and dict.fromkeys(unbounded, True),
+            has_waited=has_waited,
+            can_count=can_count,
+            already_sent=already_sent,
+            wants_tools=wants_tools,
+        )
+        return await self._start_call(plan, call_id, call, operation)
+
+    async def _start_call(
+        self, plan: Plan, call_id: str, call: OpenCall, operation: Operation
+    ) -> Ruling:
+        operation["call"] = key = plan.shard.call(call_id)
+        operation["subject"] = call.charged_to.subject
+        operation["ticket"] = _encode_json(call).decode()
+        ruling = await self._decide(plan, operation, key)
+        if ruling.verdict == "granted":
+            ruling.call = _first_granted(ruling, call) if ruling.repeated else call
+            self._remember(call_id, ruling.call)
+        return ruling
+
+    # Ending a call.
+
+    def remembers(self, call_id: str) -> bool:
+        """Whether `take_call` will return this call at once, without reading the store."""
+        return call_id in self._open_calls
+
+    async def load_calls(self, call_ids: list[str]) -> None:
+        """Reads calls ahead of `take_call`, which is left to report a store that is unavailable."""
+        with suppress(StoreUnavailable):
+            for call_id, call in (await self.reader.open_calls(call_ids)).items():
+                self._remember(call_id, call)
+
+    async def take_call(self, call_id: str) -> OpenCall | None:
+        """The call, whichever sidecar granted it, or None if it is unknown or has ended."""
+        if call := self._open_calls.pop(call_id, None):
+            return call
+        return (await self.reader.open_calls([call_id])).get(call_id)
+
+    async def settle(
+        self,
+        call_id: str,
+        call: OpenCall | None,
+        *,
+        bill: Amounts | None = None,
+        needed: Amounts | None = None,
+        overrun: bool = False,
+        unpriced: bool = False,
+        cut_short: bool = False,
+    ) -> CallState:
+        """Turns a hold into spend. With no `bill`, the whole hold is charged as an upper bound."""
+        cut = cut_short and call and call.cut
+        operation = _given(
+            op="settle", bill=bill, needed=needed, overrun=overrun, unpriced=unpriced, cut=cut
+        )
+        return await self._end_call(call_id, call, operation)
+
+    async def expire(self, call_id: str) -> None:
+        """Charges a hold as an upper bound, if its lease has run out."""
+        call = await self.take_call(call_id)
+        await self._end_call(call_id, call, {"op": "settle", "if_due": True})
+
+    async def release(self, call_id: str, sent: bool) -> CallState:
+        """Gives back a hold or a tool call. A request that was `sent` still counts as one."""
+        while True:
+            call = await self.take_call(call_id)
+            state = await self._end_call(call_id, call, {"op": "release", "sent": sent})
+            # It is still open only if it was granted just after we looked for it.
+            if not state.still_open:
+                return state
+
+    async def renew(self, call_id: str) -> CallState:
+        call = self._open_calls.get(call_id)
+        for shard in [keys.shard(call.charged_to.shard)] if call else self.shards:
+            state = await self.client.run(shard, {"op": "renew", "id": call_id}, (), CallState)
+            if state.state == "held":
+                break
+        return state
+
+    async def _end_call(
+        self, call_id: str, call: OpenCall | None, operation: Operation
+    ) -> CallState:
+        operation["id"] = call_id
+        if call:
+            shard = keys.shard(call.charged_to.shard)
+            operation["call"] = key = shard.call(call_id)
+            operation["charged_to"] = call.charged_to.constant
+            return await self.client.run(shard, operation, (key, *call.charged_to.keys), CallState)
+        # Its shard is not known, so each is asked, and the one that has a record of it is heard.
+        states = []
+        for shard in self.shards:
+            key = shard.call(call_id)
+            states.append(await self.client.run(shard, operation | {"call": key}, [key], CallState))
+        return max(states, key=lambda state: (state.still_open, state.repeated))
+
+    def _remember(self, call_id: str, call: OpenCall) -> None:
+        self._open_calls[call_id] = call
+        if len(self._open_calls) > MAX_REMEMBERED_CALLS:
+            self._open_calls.popitem(last=False)
+
+    # Raising caps.
+
+    async def grant(self, request: Grant, entries: list[Entry], plan: Plan | None) -> None:
+        """Tops up accounts of one hash, once for each id. A `plan` creates them if they are new."""
+        shard, key, _ = entries[0].address
+        grant_key, trail = shard.grant(request.id), shard.trail(key)
+        operation = {
+            "op": "grant",
+            "call": grant_key,
+            "places": [(key, each.address.field, each.about.resets_ms or 0) for each in entries],
+            "trail": trail,
+            "amounts": by_measure(request.add),
+            "subject": json.encode({"who": request.who, "why": request.why}).decode(),
+            **_given(plan=plan and plan.constant),
+        }
+        _raise_failure(await self.client.run(shard, operation, [grant_key, trail, key], Result))
+
+    async def request_approval(
+        self, plan: Plan, message: RequestBudget, rules: Approvals
+    ) -> ApprovalChange:
+        """Files a request for the plan's innermost run, or returns that run's earlier one."""
+        key = plan.shard.approval(message.id)
+        operation = {
+            "op": "request_approval",
+            "key": key,
+            "ceilings": by_measure(rules.auto_approve_up_to),
+            "timeout_ms": rules.timeout_ms,
+            "notify": rules.webhook is not None,
+            "request": {
+                "id": message.id,
+                "plan": plan.for_lua(),
+                "places": plan.places,
+                "run": plan.run_target,
+                "run_id": plan.run_id,
+                "service": plan.service,
+                "measure": _MEASURE_OF_EFFECT[message.effect],
+                "amount": message.amount,
+                "reason": message.reason,
+            },
+        }
+        state = await self._run_plan(plan, operation, [key], ApprovalState)
+        if state.earlier:
+            return ApprovalChange(await self.reader.approval(state.earlier), is_news=False)
+        assert state.approval
+        return ApprovalChange(state.approval.view(), not state.repeated)
+
+    async def decide_approval(
+        self, approval_id: str, status: str, verdict: Verdict
+    ) -> ApprovalChange:
+        """A request that was already decided, or has timed out, is returned as it ended."""
+        shard, record = await self.reader.find_approval(approval_id)
+        answer = {"who": verdict.who, "note": verdict.note, "amount": verdict.amount}
+        change = await self._end_approval(shard, approval_id, record, {"status": status, **answer})
+        assert change
+        return change
+
+    async def time_out_approval(self, shard: Shard, approval_id: str) -> ApprovalChange | None:
+        """Ends a request if it is overdue. One whose record has gone is only unlisted."""
+        [record] = await self.reader.approval_records([(shard, approval_id)])
+        return await self._end_approval(shard, approval_id, record, {})
+
+    async def _end_approval(
+        self, shard: Shard, approval_id: str, record: ApprovalRecord | None, answer: Operation
+    ) -> ApprovalChange | None:
+        key = shard.approval(approval_id)
+        touched = [key]
+        if record and record.plan:
+            touched += [*record.plan["trails"], *(place[0] for place in record.places)]
+        operation = {"op": "decide_approval", "id": approval_id, "key": key, **answer}
+        state = await self.client.run(shard, operation, touched, ApprovalState)
+        return ApprovalChange(state.approval.view(), not state.repeated) if state.approval else None
+
+    # What happens with time.
+
+    async def due(self, shard: Shard, limit: int, claim_notices: bool) -> Due:
+        """Up to `limit` of each kind. A claimed notice comes due again until `mark_notified`."""
+        operation = {"op": "due", "limit": limit, "notices": claim_notices}
+        operation["run_prefix"] = shard.scope("run", "")
+        return await self.client.run(shard, operation, (), Due)
+
+    async def mark_notified(self, shard: Shard, approval_id: str) -> None:
+        await self.client.run(shard, {"op": "mark_notified", "id": approval_id}, (), Result)
+
+    async def _decide(self, plan: Plan, operation: Operation, *more_keys: str) -> Ruling:
+        operation["plan"] = plan.constant
+        ruling = await self._run_plan(plan, operation, more_keys, Ruling)
+        # A refusal that is repeated may be about a budget that has since left the policy.
+        if ruling.obstacle and ruling.obstacle.target > len(plan.targets):
+            raise Rejected("conflict", _ID_HAS_ENDED)
+        return ruling
+
+    async def _run_plan(
+        self, plan: Plan, operation: Operation, more_keys: Iterable[str], returns: type[R]
+    ) -> R:
+        result = await self.client.run(plan.shard, operation, plan.keys.union(more_keys), returns)
+        _raise_failure(result)
+        return result
+
+
+def _given(**arguments: Any) -> Operation:
+    """Leaves out what is false or empty, since the Lua pays for every field that it decodes."""
+    return {name: value for name, value in arguments.items() if value}
+
+
+def _raise_failure(result: Result) -> None:
+    if result.failure == "stale":
+        raise StalePlan
+    if result.failure == "finished":
+        raise Rejected("conflict", _ID_HAS_ENDED)
+    if result.failure == "too_wide":
+        raise Rejected(
+            "invalid",
+            f"A scope may have at most {MAX_WIDTH:,} agents directly under it. Reuse their "
+            "names, or start another run.",
+        )
+
+
+def _first_granted(ruling: Ruling, call: OpenCall) -> OpenCall:
+    """A grant is repeated only to the same call. Another with its id would be sent with no hold."""
+    if ruling.ticket:
+        first = decode_open_call(ruling.ticket)
+        then, now = first.charged_to, call.charged_to
+        if (then.trails, then.subject) == (now.trails, now.subject):
+            return first
+    raise Rejected("conflict", "That id belongs to another call. Use a random one.")
