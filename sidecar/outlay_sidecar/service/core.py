@@ -11,7 +11,7 @@ from outlay.protocol import Rules
 from outlay_sidecar.ledger.keys import Address, digest
 from outlay_sidecar.ledger.operations import Ledger
 from outlay_sidecar.ledger.plans import Plan
-from outlay_sidecar.policy import PolicySource
+from outlay_sidecar.policy import Policy, PolicySource
 from outlay_sidecar.pricing import Catalog
 from outlay_sidecar.schema.messages import Approval, Context, Message, Refusal
 from outlay_sidecar.schema.views import RunView
@@ -61,9 +61,13 @@ class Service:
         self.read_tree = read_tree
         self._source = source
         self._plans: dict[tuple[bytes, str | None, str | None], Plan] = {}
-        self.policy = source.current
         self.catalog = Catalog(self.policy.models)
         self._apply_policy()
+
+    @property
+    def policy(self) -> Policy:
+        """The policy in force. Telemetry reads the same one, from the same source."""
+        return self._source.current
 
     @property
     def store(self) -> Ledger:
@@ -73,10 +77,10 @@ class Service:
     def reload_policy(self) -> None:
         source, earlier, earlier_error = self._source, self.policy, self._source.error
         if source.reload():
-            if source.current.shard_by != earlier.shard_by:
+            if self.policy.shard_by != earlier.shard_by:
+                source.current = earlier
                 source.error = "shard_by cannot change: it would hand out fresh counters"
             else:
-                self.policy = source.current
                 if self.policy.models != earlier.models:
                     self.catalog = Catalog(self.policy.models)
                 self._apply_policy()
