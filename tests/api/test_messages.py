@@ -19,6 +19,17 @@ def reserving(*scopes, **changes):
     return {"id": "c", "context": context, "demand": DEMAND} | changes
 
 
+def outcomes(sidecar, *frames):
+    """Sends the frames on one stream, and gives the first field of each reply."""
+    with connect(sidecar.url.replace("http", "ws") + "/v1/stream", proxy=None) as socket:
+        for frame in frames:
+            socket.send(json.dumps(frame))
+        replies = []
+        while len(replies) < sum(map(len, frames)):
+            replies += json.loads(socket.recv())
+    return [next(iter(reply.values())) for reply in replies]
+
+
 @pytest.mark.parametrize(
     ("body", "cause"),
     [
@@ -68,16 +79,26 @@ def test_a_frame_takes_effect_in_order_and_a_bad_message_spoils_no_other(sidecar
         {"op": "settle", "id": "c", "usage": {"input_tokens": 0, "output_tokens": 0}},
         {"op": "reserve"} | reserving(capped, id="d"),
     ]
-    with connect(
-        sidecar(HOUSE_MODEL).url.replace("http", "ws") + "/v1/stream", proxy=None
-    ) as socket:
-        socket.send(json.dumps(frame[:2]))
-        socket.send(json.dumps(frame[2:]))
-        replies = []
-        while len(replies) < len(frame):
-            replies += json.loads(socket.recv())
-    outcomes = [next(iter(reply.values())) for reply in replies]
-    assert outcomes == ["granted", "invalid", "settled", "granted"]
+    replies = outcomes(sidecar(HOUSE_MODEL), frame[:2], frame[2:])
+    assert replies == ["granted", "invalid", "settled", "granted"]
+
+
+@pytest.mark.parametrize("policy", ["", "shard_by: tenant"])
+def test_a_frame_keeps_its_order_at_a_sidecar_that_did_not_grant_the_calls_it_ends(sidecar, policy):
+    capped = scope("run", "r", max_writes=1, max_output_tokens=5)
+    first = Agent(sidecar(HOUSE_MODEL + policy), capped)
+    write = {"tool": "send", "effect": "write"}
+    first.send("charge_tool", id="sent", **write)
+    first.reserve(5, "held")
+    frame = [
+        {"op": "refund_tool", "id": "sent"},
+        {"op": "charge_tool", "id": "again", "context": first.context, **write},
+        {"op": "settle", "id": "never-granted"},
+        {"op": "settle", "id": "held", "usage": {"input_tokens": 0, "output_tokens": 0}},
+        {"op": "reserve"} | reserving(capped),
+    ]
+    replies = outcomes(sidecar(HOUSE_MODEL + policy), frame)
+    assert replies == ["released", "granted", "unknown", "settled", "granted"]
 
 
 def test_the_openapi_file_is_current():

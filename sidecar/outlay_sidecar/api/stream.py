@@ -14,10 +14,9 @@ from msgspec import Meta, Raw, Struct, json
 from starlette.websockets import WebSocket, WebSocketDisconnect, WebSocketState
 
 from outlay.protocol import MAX_FRAME_MESSAGES, MAX_MESSAGE_BYTES
-from outlay_sidecar.api.begun import Begun
-from outlay_sidecar.schema.messages import AgentMessage
+from outlay_sidecar.schema.messages import AgentMessage, Message, Problem
 from outlay_sidecar.service.core import Service
-from outlay_sidecar.service.dispatch import UNREADABLE, dispatch, invalid
+from outlay_sidecar.service.dispatch import UNREADABLE, dispatch_in_order, invalid
 
 log = logging.getLogger("outlay.api")
 
@@ -62,7 +61,7 @@ class Stream:
         try:
             while self._inbox:
                 messages, self._inbox, self._inbox_bytes = self._inbox, [], 0
-                await self._send(_encode(await self._answer_together(messages)))
+                await self._send(_encode(await self._answer(messages)))
         except Exception:
             # The agent matches replies to messages by position, so none may be skipped.
             log.exception("A message could not be answered, so its connection is closed.")
@@ -70,28 +69,20 @@ class Stream:
         finally:
             self.answering = None
 
-    async def _answer_together(self, encoded: list[Raw]) -> list[Struct]:
-        """Each message reaches the ledger as it is begun, so all go in one batch, in order."""
-        replies: list[Struct] = []
-        begun: list[Begun[Struct]] = []
-        under_way: set[str] = set()
-        for each in encoded:
-            try:
-                message = _decode_message(each)
-            except UNREADABLE as error:
-                begun.append(Begun(_complain(error)))
-                continue
-            if call_id := getattr(message, "id", None):
-                if call_id in under_way:  # a settlement needs the answer to its own reservation
-                    replies += [await reply for reply in begun]
-                    begun, under_way = [], set()
-                under_way.add(call_id)
-            begun.append(Begun(dispatch(self._service, message)))
-        return replies + [await reply for reply in begun]
+    async def _answer(self, encoded: list[Raw]) -> list[Struct]:
+        """A message that cannot be read gets its Problem, and spoils none of the others."""
+        decoded = [_decode(each) for each in encoded]
+        messages = [each for each in decoded if not isinstance(each, Problem)]
+        replies = iter(await dispatch_in_order(self._service, messages))
+        return [each if isinstance(each, Problem) else next(replies) for each in decoded]
 
 
-async def _complain(error: Exception) -> Struct:
-    return invalid(error)
+def _decode(encoded: Raw) -> Message | Problem:
+    try:
+        message: Message = _decode_message(encoded)
+    except UNREADABLE as error:
+        return invalid(error)
+    return message
 
 
 async def serve_websocket(service: Service, socket: WebSocket) -> None:

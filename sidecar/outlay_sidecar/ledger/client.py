@@ -1,6 +1,5 @@
 """The connections to Redis: checking the server, sending it work, and tracking its health."""
 
-import asyncio
 import logging
 import secrets
 from collections.abc import AsyncIterator, Iterable
@@ -150,8 +149,7 @@ class RedisClient:
             pipeline = redis.pipeline(transaction=False)
             for key in keys:
                 getattr(pipeline, command)(key, *arguments)
-            # Its timeouts cancel the task that it runs in, which may be serving other messages.
-            replies: list[Any] = await asyncio.create_task(pipeline.execute())
+            replies: list[Any] = await pipeline.execute()
         return replies
 
     async def close(self) -> None:

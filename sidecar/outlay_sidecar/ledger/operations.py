@@ -154,15 +154,12 @@ class Ledger:
 
     # Ending a call.
 
-    def remembers(self, call_id: str) -> bool:
-        """Whether `take_call` will return this call at once, without reading the store."""
-        return call_id in self._open_calls
-
     async def load_calls(self, call_ids: list[str]) -> None:
-        """Reads calls ahead of `take_call`, which is left to report a store that is unavailable."""
-        with suppress(StoreUnavailable):
-            for call_id, call in (await self.reader.open_calls(call_ids)).items():
-                self._remember(call_id, call)
+        """Reads any of these that were granted elsewhere, so that `take_call` need not wait."""
+        if missing := [each for each in call_ids if each not in self._open_calls]:
+            with suppress(StoreUnavailable):  # `take_call` tries again, and reports it
+                for call_id, call in (await self.reader.open_calls(missing)).items():
+                    self._remember(call_id, call)
 
     async def take_call(self, call_id: str) -> OpenCall | None:
         """The call, whichever sidecar granted it, or None if it is unknown or has ended."""

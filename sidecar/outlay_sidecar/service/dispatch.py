@@ -1,6 +1,7 @@
 """Hands each message to its handler, and turns whatever goes wrong into a Problem."""
 
-from collections.abc import Awaitable, Callable
+import asyncio
+from collections.abc import Awaitable, Callable, Iterator
 from time import perf_counter
 from typing import Any, NamedTuple
 
@@ -15,6 +16,7 @@ from outlay_sidecar.service.core import Service
 
 # What decoding a bad message may raise.
 UNREADABLE = (DecodeError, UnicodeDecodeError, RecursionError)
+_ENDS_A_CALL = (m.Settle, m.Release, m.RefundTool)
 
 
 class Handler(NamedTuple):
@@ -64,3 +66,37 @@ async def dispatch(service: Service, message: m.Message) -> Struct:
     reply = await attempt(HANDLERS[type(message)].handle, service, message)
     service.observer.answered(message, reply, perf_counter() - started)
     return reply
+
+
+async def dispatch_in_order(service: Service, messages: list[m.Message]) -> list[Struct]:
+    """Handles messages side by side, so that they reach the ledger in order and in one batch.
+
+    The order holds because no handler waits for anything before its operation is queued.
+    """
+    replies = []
+    for group in _without_repeated_ids(messages):
+        # Ending a call that was granted elsewhere takes a read, which later messages would
+        # overtake. So all such calls are read first.
+        ending = [each.id for each in group if isinstance(each, _ENDS_A_CALL)]
+        await service.ledger.load_calls(ending)
+        # The first needs no task: it is queued now, and the tasks start when it waits.
+        later = [asyncio.create_task(dispatch(service, each)) for each in group[1:]]
+        replies.append(await dispatch(service, group[0]))
+        for task in later:
+            replies.append(await task)
+    return replies
+
+
+def _without_repeated_ids(messages: list[m.Message]) -> Iterator[list[m.Message]]:
+    """Starts a new group where an id recurs, since a settlement needs its reservation's answer."""
+    group: list[m.Message] = []
+    ids: set[str] = set()
+    for message in messages:
+        if call_id := getattr(message, "id", None):
+            if call_id in ids:
+                yield group
+                group, ids = [], set()
+            ids.add(call_id)
+        group.append(message)
+    if group:
+        yield group
