@@ -6,11 +6,11 @@ replies come in that order too, in arrays: those that arrive together are answer
 
 import asyncio
 import logging
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from typing import Annotated
 
-from msgspec import Meta, Raw, Struct, json
+from msgspec import Meta, Raw, json
 from starlette.websockets import WebSocket, WebSocketDisconnect, WebSocketState
 
 from outlay.protocol import MAX_FRAME_MESSAGES, MAX_MESSAGE_BYTES
@@ -23,7 +23,9 @@ log = logging.getLogger("outlay.api")
 MAX_FRAME_BYTES = 2 * MAX_MESSAGE_BYTES
 _INVALID_FRAME, _INTERNAL_ERROR = 1007, 1011  # WebSocket close codes
 
-_decode_frame = json.Decoder(Annotated[list[Raw], Meta(max_length=MAX_FRAME_MESSAGES)]).decode
+_FRAME_LENGTH = Meta(max_length=MAX_FRAME_MESSAGES)
+_decode_messages = json.Decoder(Annotated[list[AgentMessage], _FRAME_LENGTH]).decode
+_split_frame = json.Decoder(Annotated[list[Raw], _FRAME_LENGTH]).decode
 _decode_message = json.Decoder(AgentMessage).decode
 _encode = json.Encoder().encode
 
@@ -43,8 +45,9 @@ class Stream:
     ) -> None:
         self.answering: asyncio.Task[None] | None = None
         self._service = service
+        self._loop = asyncio.get_running_loop()
         self._send, self._hang_up = send, hang_up
-        self._inbox: list[Raw] = []
+        self._inbox: list[Message | Problem] = []
         self._inbox_bytes = 0
 
     def take(self, frame: bytes | str) -> bool:
@@ -54,14 +57,14 @@ class Stream:
         """
         self._inbox += _decode_frame(frame)
         self._inbox_bytes += len(frame)
-        self.answering = self.answering or asyncio.create_task(self._answer_all())
+        self.answering = self.answering or self._loop.create_task(self._answer_all())
         return len(self._inbox) >= MAX_FRAME_MESSAGES or self._inbox_bytes >= MAX_MESSAGE_BYTES
 
     async def _answer_all(self) -> None:
         try:
             while self._inbox:
                 messages, self._inbox, self._inbox_bytes = self._inbox, [], 0
-                await self._send(_encode(await self._answer(messages)))
+                await self._send(_encode(await dispatch_in_order(self._service, messages)))
         except Exception:
             # The agent matches replies to messages by position, so none may be skipped.
             log.exception("A message could not be answered, so its connection is closed.")
@@ -69,15 +72,16 @@ class Stream:
         finally:
             self.answering = None
 
-    async def _answer(self, encoded: list[Raw]) -> list[Struct]:
-        """A message that cannot be read gets its Problem, and spoils none of the others."""
-        decoded = [_decode(each) for each in encoded]
-        messages = [each for each in decoded if not isinstance(each, Problem)]
-        replies = iter(await dispatch_in_order(self._service, messages))
-        return [each if isinstance(each, Problem) else next(replies) for each in decoded]
+
+def _decode_frame(frame: bytes | str) -> Sequence[Message | Problem]:
+    """A message that cannot be read becomes its Problem, and spoils none of the others."""
+    try:
+        return _decode_messages(frame)
+    except UNREADABLE:
+        return [_decode_or_problem(each) for each in _split_frame(frame)]
 
 
-def _decode(encoded: Raw) -> Message | Problem:
+def _decode_or_problem(encoded: Raw) -> Message | Problem:
     try:
         message: Message = _decode_message(encoded)
     except UNREADABLE as error:

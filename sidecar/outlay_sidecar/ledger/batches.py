@@ -5,10 +5,10 @@ import hashlib
 from collections.abc import Callable, Iterable
 from importlib.resources import files
 from time import monotonic
-from typing import Any, NamedTuple
+from typing import Any
 
 import hiredis
-from msgspec import DecodeError, Raw, msgpack
+from msgspec import DecodeError, Raw, Struct, msgpack
 from redis.asyncio import Connection
 from redis.exceptions import RedisError, ResponseError
 
@@ -49,7 +49,7 @@ class StoreUnavailable(Exception):
     """The operation may or may not have been applied. It is safe to send again."""
 
 
-class _Waiting(NamedTuple):
+class _Waiting(Struct, gc=False):
     operation: Operation
     keys: Iterable[str]
     result: asyncio.Future[Raw]
@@ -61,6 +61,7 @@ class Batcher:
     def __init__(self, shard: Shard, topology: Topology) -> None:
         self.settings = b""  # what `lua/main.lua` takes as its first argument
         self.now_ms = 0  # the store's clock, as last seen
+        self._loop = asyncio.get_running_loop()
         self._shard = shard
         self._topology = topology
         self._connection: Connection | None = None
@@ -72,10 +73,9 @@ class Batcher:
         """Operations are applied in the order in which they are submitted."""
         if len(self._waiting) >= MAX_WAITING:
             raise StoreUnavailable(f"overloaded: {MAX_WAITING:,} decisions are already waiting")
-        loop = asyncio.get_running_loop()
-        result = loop.create_future()
+        result = self._loop.create_future()
         self._waiting.append(_Waiting(operation, keys, result))
-        self._sender = self._sender or loop.create_task(self._send_all())
+        self._sender = self._sender or self._loop.create_task(self._send_all())
         return result
 
     async def close(self) -> None:

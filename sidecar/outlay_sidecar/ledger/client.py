@@ -17,10 +17,17 @@ from outlay_sidecar.ledger.records import FORMAT_VERSION, Format
 from outlay_sidecar.ledger.results import Result
 from outlay_sidecar.ledger.topology import FAILURES, reason_for, topology_for
 from outlay_sidecar.policy.model import Policy
+from outlay_sidecar.schema.messages import Rejected
 
 log = logging.getLogger("outlay.store")
 
 R = TypeVar("R", bound=Result)
+
+ID_HAS_ENDED = "That id belongs to a call that has ended. Use a new one."
+
+
+class StalePlan(Exception):
+    """By the store's clock, a window has begun or ended since the plan was made."""
 
 
 class RedisClient:
@@ -130,9 +137,9 @@ class RedisClient:
         try:
             result = msgpack.decode(packed, type=returns)
         except DecodeError as error:
-            raise StoreUnavailable(f"a record could not be used: {error}") from error
-        if result.error:
-            raise StoreUnavailable(f"a record could not be used: {result.error}")
+            raise _exception_for(str(error)) from error
+        if result.failure:
+            raise _exception_for(result.failure)
         return result
 
     @asynccontextmanager
@@ -161,3 +168,17 @@ class RedisClient:
         if not self.fault:
             log.error("The store is unavailable, so requests are refused: %s", reason)
         self.fault = reason
+
+
+def _exception_for(failure: str) -> Exception:
+    if failure == "stale":
+        return StalePlan()
+    if failure == "finished":
+        return Rejected("conflict", ID_HAS_ENDED)
+    if failure == "too_wide":
+        return Rejected(
+            "invalid",
+            f"A scope may have at most {MAX_WIDTH:,} agents directly under it. Reuse their "
+            "names, or start another run.",
+        )
+    return StoreUnavailable(f"a record could not be used: {failure}")

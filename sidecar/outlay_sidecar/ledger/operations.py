@@ -5,16 +5,15 @@ also raise StalePlan. Operations on one shard are applied in the order in which 
 """
 
 from collections import OrderedDict
-from collections.abc import Collection, Iterable
+from collections.abc import Awaitable, Collection, Iterable
 from contextlib import suppress
-from typing import Any, Literal, NamedTuple, TypeVar
+from typing import Literal, NamedTuple
 
 from msgspec import json
 
-from outlay.protocol import MAX_WIDTH
 from outlay_sidecar.ledger import keys
 from outlay_sidecar.ledger.batches import Operation, StoreUnavailable
-from outlay_sidecar.ledger.client import RedisClient
+from outlay_sidecar.ledger.client import ID_HAS_ENDED, RedisClient
 from outlay_sidecar.ledger.keys import OWN_FIELD, Address, Shard
 from outlay_sidecar.ledger.plans import Plan
 from outlay_sidecar.ledger.reads import Entry, Reader, decode_open_call
@@ -26,15 +25,8 @@ from outlay_sidecar.schema.views import Grant, Verdict
 
 MAX_REMEMBERED_CALLS = 10_000
 
-R = TypeVar("R", bound=Result)
-
 _MEASURE_OF_EFFECT = {"write": "writes", "destructive": "destructive"}
-_ID_HAS_ENDED = "That id belongs to a call that has ended. Use a new one."
 _encode_json = json.Encoder().encode
-
-
-class StalePlan(Exception):
-    """By the store's clock, a window has begun or ended since the plan was made."""
 
 
 class ApprovalChange(NamedTuple):
@@ -72,8 +64,13 @@ class Ledger:
 
     async def open(self, plan: Plan, takes_turn: bool, unbounded: Iterable[str]) -> Ruling:
         """Starts or resumes the caller's scope. It is refused if it caps an `unbounded` measure."""
-        operation = {"op": "open", "subject": plan.subject(), "own": plan.own_target}
-        operation |= _given(takes_turn=takes_turn, unknown=dict.fromkeys(unbounded, True))
+        operation = {
+            "op": "open",
+            "subject": plan.subject(),
+            "own": plan.own_target,
+            "takes_turn": takes_turn,
+            "unknown": dict.fromkeys(unbounded, True) or None,
+        }
         return await self._decide(plan, operation)
 
     async def close(self, plan: Plan, outcome: Literal["ok", "failed"]) -> Address:
@@ -92,14 +89,15 @@ class Ledger:
         await self.client.run(shard, operation, [key], Result)
 
     async def remaining(self, plan: Plan) -> Room:
-        return await self._run_plan(plan, {"op": "remaining", "plan": plan.constant}, (), Room)
+        operation = {"op": "remaining", "plan": plan.constant}
+        return await self.client.run(plan.shard, operation, plan.keys, Room)
 
     # Starting a call.
 
     async def take_turn(self, plan: Plan, turn_id: str) -> Ruling:
         key = plan.shard.call(turn_id)
         operation = {"op": "charge", "call": key, "subject": plan.subject(), "measure": "turns"}
-        return await self._decide(plan, operation, key)
+        return _checked(await self._decide(plan, operation, key), plan)
 
     async def charge_tool(self, plan: Plan, message: ChargeTool) -> Ruling:
         subject = plan.subject(tool=message.tool, key=message.key)
@@ -112,7 +110,7 @@ class Ledger:
         }
         return await self._start_call(plan, message.id, call, operation)
 
-    async def reserve(
+    def reserve(
         self,
         plan: Plan,
         call_id: str,
@@ -125,20 +123,23 @@ class Ledger:
         can_count: bool,
         already_sent: bool,
         wants_tools: bool,
-    ) -> Ruling:
+    ) -> Awaitable[Ruling]:
         """Holds `most` in every account of the plan, or in none. See `reserve.lua` for the rest."""
-        operation = _given(
-            op="reserve",
-            id=call_id,
-            most=most,
-            least=least,
-            unknown=unbounded and dict.fromkeys(unbounded, True),
-            has_waited=has_waited,
-            can_count=can_count,
-            already_sent=already_sent,
-            wants_tools=wants_tools,
-        )
-        return await self._start_call(plan, call_id, call, operation)
+        # What does not apply is left out, since the Lua pays for every field that it decodes.
+        operation: Operation = {"op": "reserve", "id": call_id, "most": most}
+        if least:
+            operation["least"] = least
+        if unbounded:
+            operation["unknown"] = dict.fromkeys(unbounded, True)
+        if has_waited:
+            operation["has_waited"] = True
+        if can_count:
+            operation["can_count"] = True
+        if already_sent:
+            operation["already_sent"] = True
+        if wants_tools:
+            operation["wants_tools"] = True
+        return self._start_call(plan, call_id, call, operation)
 
     async def _start_call(
         self, plan: Plan, call_id: str, call: OpenCall, operation: Operation
@@ -146,7 +147,7 @@ class Ledger:
         operation["call"] = key = plan.shard.call(call_id)
         operation["subject"] = call.charged_to.subject
         operation["ticket"] = _encode_json(call).decode()
-        ruling = await self._decide(plan, operation, key)
+        ruling = _checked(await self._decide(plan, operation, key), plan)
         if ruling.verdict == "granted":
             ruling.call = _first_granted(ruling, call) if ruling.repeated else call
             self._remember(call_id, ruling.call)
@@ -154,12 +155,15 @@ class Ledger:
 
     # Ending a call.
 
+    def knows(self, call_id: str) -> bool:
+        """Whether `take_call` will return this call without waiting."""
+        return call_id in self._open_calls
+
     async def load_calls(self, call_ids: list[str]) -> None:
-        """Reads any of these that were granted elsewhere, so that `take_call` need not wait."""
-        if missing := [each for each in call_ids if each not in self._open_calls]:
-            with suppress(StoreUnavailable):  # `take_call` tries again, and reports it
-                for call_id, call in (await self.reader.open_calls(missing)).items():
-                    self._remember(call_id, call)
+        """Reads calls that were granted elsewhere, ahead of `take_call`."""
+        with suppress(StoreUnavailable):  # `take_call` tries again, and reports it
+            for call_id, call in (await self.reader.open_calls(call_ids)).items():
+                self._remember(call_id, call)
 
     async def take_call(self, call_id: str) -> OpenCall | None:
         """The call, whichever sidecar granted it, or None if it is unknown or has ended."""
@@ -167,7 +171,7 @@ class Ledger:
             return call
         return (await self.reader.open_calls([call_id])).get(call_id)
 
-    async def settle(
+    def settle(
         self,
         call_id: str,
         call: OpenCall | None,
@@ -177,13 +181,16 @@ class Ledger:
         overrun: bool = False,
         unpriced: bool = False,
         cut_short: bool = False,
-    ) -> CallState:
+    ) -> Awaitable[CallState]:
         """Turns a hold into spend. With no `bill`, the whole hold is charged as an upper bound."""
-        cut = cut_short and call and call.cut
-        operation = _given(
-            op="settle", bill=bill, needed=needed, overrun=overrun, unpriced=unpriced, cut=cut
-        )
-        return await self._end_call(call_id, call, operation)
+        operation: Operation = {"op": "settle", "bill": bill, "needed": needed}
+        if overrun:
+            operation["overrun"] = True
+        if unpriced:
+            operation["unpriced"] = True
+        if cut_short and call:
+            operation["cut"] = call.cut
+        return self._end_call(call_id, call, operation)
 
     async def expire(self, call_id: str) -> None:
         """Charges a hold as an upper bound, if its lease has run out."""
@@ -207,16 +214,19 @@ class Ledger:
                 break
         return state
 
-    async def _end_call(
+    def _end_call(
         self, call_id: str, call: OpenCall | None, operation: Operation
-    ) -> CallState:
+    ) -> Awaitable[CallState]:
         operation["id"] = call_id
-        if call:
-            shard = keys.shard(call.charged_to.shard)
-            operation["call"] = key = shard.call(call_id)
-            operation["charged_to"] = call.charged_to.constant
-            return await self.client.run(shard, operation, (key, *call.charged_to.keys), CallState)
-        # Its shard is not known, so each is asked, and the one that has a record of it is heard.
+        if call is None:
+            return self._end_unknown_call(call_id, operation)
+        shard = keys.shard(call.charged_to.shard)
+        operation["call"] = key = shard.call(call_id)
+        operation["charged_to"] = call.charged_to.constant
+        return self.client.run(shard, operation, (key, *call.charged_to.keys), CallState)
+
+    async def _end_unknown_call(self, call_id: str, operation: Operation) -> CallState:
+        """Asks every shard, and returns the answer of the one that has a record of the call."""
         states = []
         for shard in self.shards:
             key = shard.call(call_id)
@@ -241,9 +251,9 @@ class Ledger:
             "trail": trail,
             "amounts": by_measure(request.add),
             "subject": json.encode({"who": request.who, "why": request.why}).decode(),
-            **_given(plan=plan and plan.constant),
+            "plan": plan and plan.constant,
         }
-        _raise_failure(await self.client.run(shard, operation, [grant_key, trail, key], Result))
+        await self.client.run(shard, operation, [grant_key, trail, key], Result)
 
     async def request_approval(
         self, plan: Plan, message: RequestBudget, rules: Approvals
@@ -268,7 +278,7 @@ class Ledger:
                 "reason": message.reason,
             },
         }
-        state = await self._run_plan(plan, operation, [key], ApprovalState)
+        state = await self.client.run(plan.shard, operation, [key, *plan.keys], ApprovalState)
         if state.earlier:
             return ApprovalChange(await self.reader.approval(state.earlier), is_news=False)
         assert state.approval
@@ -311,38 +321,16 @@ class Ledger:
     async def mark_notified(self, shard: Shard, approval_id: str) -> None:
         await self.client.run(shard, {"op": "mark_notified", "id": approval_id}, (), Result)
 
-    async def _decide(self, plan: Plan, operation: Operation, *more_keys: str) -> Ruling:
+    def _decide(self, plan: Plan, operation: Operation, *more_keys: str) -> Awaitable[Ruling]:
         operation["plan"] = plan.constant
-        ruling = await self._run_plan(plan, operation, more_keys, Ruling)
-        # A refusal that is repeated may be about a budget that has since left the policy.
-        if ruling.obstacle and ruling.obstacle.target > len(plan.targets):
-            raise Rejected("conflict", _ID_HAS_ENDED)
-        return ruling
-
-    async def _run_plan(
-        self, plan: Plan, operation: Operation, more_keys: Iterable[str], returns: type[R]
-    ) -> R:
-        result = await self.client.run(plan.shard, operation, plan.keys.union(more_keys), returns)
-        _raise_failure(result)
-        return result
+        return self.client.run(plan.shard, operation, (*more_keys, *plan.keys), Ruling)
 
 
-def _given(**arguments: Any) -> Operation:
-    """Leaves out what is false or empty, since the Lua pays for every field that it decodes."""
-    return {name: value for name, value in arguments.items() if value}
-
-
-def _raise_failure(result: Result) -> None:
-    if result.failure == "stale":
-        raise StalePlan
-    if result.failure == "finished":
-        raise Rejected("conflict", _ID_HAS_ENDED)
-    if result.failure == "too_wide":
-        raise Rejected(
-            "invalid",
-            f"A scope may have at most {MAX_WIDTH:,} agents directly under it. Reuse their "
-            "names, or start another run.",
-        )
+def _checked(ruling: Ruling, plan: Plan) -> Ruling:
+    # A refusal that is repeated may be about a budget that has since left the policy.
+    if ruling.obstacle and ruling.obstacle.target > len(plan.targets):
+        raise Rejected("conflict", ID_HAS_ENDED)
+    return ruling
 
 
 def _first_granted(ruling: Ruling, call: OpenCall) -> OpenCall:

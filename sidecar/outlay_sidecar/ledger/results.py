@@ -8,8 +8,8 @@ from outlay_sidecar.ledger.records import Amounts, ApprovalRecord, OpenCall, Rec
 
 class Result(Record):
     repeated: bool = False  # it had been applied before, so nothing changed this time
-    failure: Literal["stale", "too_wide", "finished"] | None = None  # why it was not carried out
-    error: str | None = None  # what the Lua raised, as it would on a damaged record
+    # Why it was not carried out: stale, too_wide, finished, or the text of an error in the Lua.
+    failure: str | None = None
 
 
 class Obstacle(Record):

@@ -1,14 +1,14 @@
 """Hands each message to its handler, and turns whatever goes wrong into a Problem."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable
 from time import perf_counter
 from typing import Any, NamedTuple
 
 from msgspec import DecodeError, Struct
 
 from outlay_sidecar.ledger.batches import StoreUnavailable
-from outlay_sidecar.ledger.operations import StalePlan
+from outlay_sidecar.ledger.client import StalePlan
 from outlay_sidecar.schema import messages as m
 from outlay_sidecar.schema.views import RunView
 from outlay_sidecar.service import approvals, model_calls, scopes
@@ -61,42 +61,50 @@ async def attempt(
             return m.Problem(error="unavailable", message=f"The store is unavailable: {error}")
 
 
-async def dispatch(service: Service, message: m.Message) -> Struct:
+async def dispatch(service: Service, message: m.Message | m.Problem) -> Struct:
+    """A Problem stands for a message that could not be read, and is its own reply."""
+    if isinstance(message, m.Problem):
+        return message
     started = perf_counter()
     reply = await attempt(HANDLERS[type(message)].handle, service, message)
     service.observer.answered(message, reply, perf_counter() - started)
     return reply
 
 
-async def dispatch_in_order(service: Service, messages: list[m.Message]) -> list[Struct]:
+async def dispatch_in_order(
+    service: Service, messages: list[m.Message | m.Problem]
+) -> list[Struct]:
     """Handles messages side by side, so that they reach the ledger in order and in one batch.
 
     The order holds because no handler waits for anything before its operation is queued.
     """
     replies = []
-    for group in _without_repeated_ids(messages):
-        # Ending a call that was granted elsewhere takes a read, which later messages would
-        # overtake. So all such calls are read first.
-        ending = [each.id for each in group if isinstance(each, _ENDS_A_CALL)]
-        await service.ledger.load_calls(ending)
-        # The first needs no task: it is queued now, and the tasks start when it waits.
-        later = [asyncio.create_task(dispatch(service, each)) for each in group[1:]]
-        replies.append(await dispatch(service, group[0]))
+    while messages:
+        count, granted_elsewhere = _next_group(service, messages)
+        if granted_elsewhere:
+            # Ending such a call takes a read, which the messages after it would overtake.
+            await service.ledger.load_calls(granted_elsewhere)
+        # The first needs no task. It is queued now, and the tasks start as soon as it waits.
+        later = [asyncio.create_task(dispatch(service, each)) for each in messages[1:count]]
+        replies.append(await dispatch(service, messages[0]))
         for task in later:
             replies.append(await task)
+        messages = messages[count:]
     return replies
 
 
-def _without_repeated_ids(messages: list[m.Message]) -> Iterator[list[m.Message]]:
-    """Starts a new group where an id recurs, since a settlement needs its reservation's answer."""
-    group: list[m.Message] = []
+def _next_group(service: Service, messages: list[m.Message | m.Problem]) -> tuple[int, list[str]]:
+    """How many of the messages can start together, and which calls they end that we do not know.
+
+    A group ends where an id recurs, since a settlement needs the answer to its own reservation.
+    """
     ids: set[str] = set()
-    for message in messages:
+    unknown: list[str] = []
+    for count, message in enumerate(messages):
         if call_id := getattr(message, "id", None):
             if call_id in ids:
-                yield group
-                group, ids = [], set()
+                return count, unknown
             ids.add(call_id)
-        group.append(message)
-    if group:
-        yield group
+            if isinstance(message, _ENDS_A_CALL) and not service.ledger.knows(call_id):
+                unknown.append(call_id)
+    return len(messages), unknown

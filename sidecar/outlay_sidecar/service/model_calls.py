@@ -126,7 +126,8 @@ async def settle(service: Service, message: Settle) -> Settled:
         bill = amounts_of(billed)
         if not quote.priced:
             bill["cost_nanos"] = max(billed.cost_nanos, call.bound.get("cost_nanos", 0))
-        overrun = any(bill[measure] > bound for measure, bound in call.bound.items())
+        for measure, bound in call.bound.items():
+            overrun |= bill[measure] > bound
         if call.demand.unbounded:
             needed = bill | call.bound
         else:

@@ -39,7 +39,7 @@ local function run_batch(keys, args)
     -- One damaged record must not fail the calls that share its batch.
     local succeeded, answer = pcall(perform, op)
     if not succeeded then
-      answer = {error = type(answer) == 'table' and answer.err or answer}
+      answer = {failure = type(answer) == 'table' and answer.err or answer}
     end
     -- An empty table would be packed as a list.
     answers[index] = next(answer) and answer or {done = true}
