@@ -94,7 +94,7 @@ class Telemetry:
     async def _render(self) -> bytes:
         # A thread does the import, so that decisions go on meanwhile.
         prometheus = await asyncio.to_thread(import_module, f"{__name__}.prometheus")
-        page: bytes = await prometheus.PrometheusText().render(await self._read())
+        page: bytes = await prometheus.render(await self._read())
         return page
 
     async def _read(self) -> Readings:

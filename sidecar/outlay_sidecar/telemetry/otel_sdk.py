@@ -1,6 +1,10 @@
-"""One sidecar's OpenTelemetry providers. None is global, and only what is used is imported."""
+"""Hands events and readings to the OpenTelemetry SDK. Only the thread in `otlp.py` imports this.
 
-from collections.abc import Callable
+The providers belong to one sidecar, and none of them is made global.
+"""
+
+import time
+from collections.abc import Callable, Sequence
 from importlib import import_module
 from typing import Any
 
@@ -10,19 +14,28 @@ from opentelemetry.sdk.logs import LoggerProvider
 from opentelemetry.sdk.logs.export import BatchLogRecordProcessor
 from opentelemetry.sdk.metrics import MeterProvider
 from opentelemetry.sdk.metrics.export import (
+    AggregationTemporality,
+    Gauge,
+    Histogram,
+    HistogramDataPoint,
+    Metric,
     MetricProducer,
+    NumberDataPoint,
     PeriodicExportingMetricReader,
     ScopeMetrics,
+    Sum,
 )
 from opentelemetry.sdk.resources import OTELResourceDetector, Resource
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import BatchSpanProcessor
+from opentelemetry.sdk.util.instrumentation import InstrumentationScope
 from opentelemetry.trace import StatusCode, set_span_in_context
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
 from outlay_sidecar.telemetry.events import Event
-from outlay_sidecar.telemetry.instruments import Readings
-from outlay_sidecar.telemetry.sdk_metrics import SCOPE, scope_metrics
+from outlay_sidecar.telemetry.instruments import Distribution, Instrument, Point, Readings
+
+_SCOPE = InstrumentationScope("outlay.sidecar")
 
 _EXPORTERS = {
     "METRICS": ("metric_exporter", "OTLPMetricExporter"),
@@ -36,8 +49,9 @@ class _Producer(MetricProducer):
         self._read = read
 
     def produce(self, timeout_millis: float = 10_000) -> list[ScopeMetrics]:
-        readings = self._read(timeout_millis / 1000)
-        return [scope_metrics(*readings.items())] if readings else []
+        readings, now_ns = self._read(timeout_millis / 1000), time.time_ns()
+        metrics = [_metric(instrument, points, now_ns) for instrument, points in readings.items()]
+        return [ScopeMetrics(_SCOPE, metrics, "")] if metrics else []
 
 
 class Providers:
@@ -61,8 +75,8 @@ class Providers:
 
         self.all = (traces, logs, metrics)
         self._readers = readers
-        self._tracer = traces.get_tracer(SCOPE.name) if "TRACES" in signals else None
-        self._logger = logs.get_logger(SCOPE.name)
+        self._tracer = traces.get_tracer(_SCOPE.name) if "TRACES" in signals else None
+        self._logger = logs.get_logger(_SCOPE.name)
 
     def export_metrics(self) -> None:
         for reader in self._readers:
@@ -95,3 +109,25 @@ class Providers:
 def _exporter(signal: str, package: str) -> Any:
     module, name = _EXPORTERS[signal]
     return getattr(import_module(f"opentelemetry.exporter.otlp.proto.{package}.{module}"), name)()
+
+
+def _metric(instrument: Instrument, points: Sequence[Point], now_ns: int) -> Metric:
+    numbers, histograms = [], []
+    for labels, value, since_ms in points:
+        # A ledger's series began by the store's clock, which may be ahead of ours.
+        since_ns = min(since_ms * 10**6, now_ns)
+        if isinstance(value, Distribution):
+            bounds, counts, total = value
+            histograms.append(
+                HistogramDataPoint(
+                    labels, since_ns, now_ns, sum(counts), total, counts, bounds, None, None
+                )
+            )
+        else:
+            numbers.append(NumberDataPoint(labels, since_ns, now_ns, value))
+    data: dict[str, Sum | Gauge | Histogram] = {
+        "counter": Sum(numbers, AggregationTemporality.CUMULATIVE, is_monotonic=True),
+        "gauge": Gauge(numbers),
+        "histogram": Histogram(histograms, AggregationTemporality.CUMULATIVE),
+    }
+    return Metric(instrument.name, instrument.description, instrument.unit, data[instrument.kind])
