@@ -1,11 +1,11 @@
--- The library's one function: runs a batch of operations, in order.
+-- The library's one function, which runs a batch of operations in order.
 --
 -- keys[1..11]  the shard's indexes and tallies, in the order below
 -- keys[12..]   every other key that an operation names
 -- args[1]      msgpack: retention_ms, audit_rows, lease_ms, run_idle_ms, max_width, now_ms (tests)
--- args[2]      msgpack: the operations, in which a `plan` or a `booking` is msgpack again
+-- args[2]      msgpack: the operations, in which `plan` and `charged_to` are strings of msgpack
 --
--- Returns msgpack: {now, {one answer per operation}}.
+-- Returns msgpack: {now, {one answer for each operation}}. `ledger/results.py` has their fields.
 
 local function begin(keys, args)
   LEASES, RUNS, OPEN_RUNS, STANDING, PENDING, NOTICES = unpack(keys, 1, 6)
@@ -26,7 +26,8 @@ local function perform(op)
   op.charged_to = op.charged_to and decode_constant(op.charged_to)
   local answer = operations[op.op](op)
   if answer.repeated then
-    -- WAIT covers only a connection's own writes, and the first attempt may not have been copied.
+    -- The first attempt may not have reached the replicas, and WAIT covers only what this
+    -- connection has written. So it writes something.
     call('INCR', REPEATS)
   end
   return answer
@@ -41,7 +42,7 @@ local function run_batch(keys, args)
     if not succeeded then
       answer = {failure = type(answer) == 'table' and answer.err or answer}
     end
-    -- An empty table would be packed as a list.
+    -- An empty table would be packed as a list, and an answer must be a map.
     answers[index] = next(answer) and answer or {done = true}
   end
   flush_fields()

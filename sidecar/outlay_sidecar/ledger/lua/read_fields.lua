@@ -1,6 +1,6 @@
 #!lua flags=no-writes
--- Reads the same fields of many hashes. As one command, it costs the sidecar's event loop a
--- fraction of what a pipeline would.
+-- Reads the same fields of many hashes. This is a script of its own, apart from the library. As one
+-- command, it costs the sidecar's event loop a fraction of what a pipeline would.
 --
 -- KEYS  the hashes
 -- ARGV  the fields

@@ -1,14 +1,26 @@
--- An account is one set of counters: a scope's, or a standing budget's in one window.
--- It is the hash field `field` of `key`; `ledger/records.py` lists what it holds.
--- A target (see `ledger/plans.py`) names an account and the rules that bind it.
+-- An account is one set of counts: a scope's, or a standing budget's in one window. It is one field
+-- of a hash. A target (see `ledger/plans.py`) names an account and the rules that bind it.
+--
+-- `ledger/records.py` lists the fields that the sidecar reads. Only the Lua uses these:
+--   kept_up_ms, stamp  when its metadata was last refreshed, and under which rules
+--   children, links    how many agents, and how many nested runs and threads, are under it
+--   opened             the run has taken its first turn
+--   closed_as          how it had ended, before late work resumed it
+--   service, caps      what the run is tallied under, and `tallied` once that is done
+--   approvals, unheard how often the run has asked for more, and an answer that it has not heard
 
-local UPKEEP_EVERY_MS = 5000
+local REFRESH_EVERY_MS = 5000
 local MAX_LINKS = 1000
 
 local function new_account()
   return {spent = {cost_nanos = 0}, held = {cost_nanos = 0}, started_ms = now, active_ms = now}
 end
 
+local function tool_calls_of(account)
+  return (account.spent.writes or 0) + (account.spent.destructive or 0)
+end
+
+-- Lowers each of `limits` to the one in `tighter`. Returns them, in a new table if they were nil.
 local function tighten(limits, tighter)
   for measure, limit in pairs(tighter) do
     limits = limits or {}
@@ -17,15 +29,17 @@ local function tighten(limits, tighter)
   return limits
 end
 
--- Not so for a run that was only spent in, or that late work has resumed.
-local function is_to_be_closed(run)
+-- Whether someone opened the run and has yet to close it. Nobody will close a run that was only
+-- spent in, or that late work resumed after it was closed.
+local function expects_close(run)
   return run.opened and not run.closed_as
 end
 
 local function idle_deadline(run)
-  return run.active_ms + (is_to_be_closed(run) and DAY_MS or settings.run_idle_ms)
+  return run.active_ms + (expects_close(run) and DAY_MS or settings.run_idle_ms)
 end
 
+-- Records a run or thread in the hash of the scope around it, so that its tree can be read.
 local function link(parent, parent_target, key)
   if parent_target.key ~= key and (parent.links or 0) < MAX_LINKS
     and call('HSETNX', parent_target.key, 'link:' .. key, parent_target.field) == 1 then
@@ -33,28 +47,29 @@ local function link(parent, parent_target, key)
   end
 end
 
--- Descriptions, indexes and expiry, which need not be brought up to date on every call.
-local function keep_up(account, target)
-  local upkeep = cjson.decode(target.upkeep)
+-- Updates an account's description, its index entries and its expiry. That is too slow to do for
+-- every call, and need not be.
+local function refresh_metadata(account, target)
+  local metadata = cjson.decode(target.upkeep)
   account.kept_up_ms, account.stamp = now, target.stamp
-  call('HSET', target.key, 'about:' .. target.field, upkeep.about)
-  if upkeep.run_id then
-    account.service = upkeep.service
-    account.caps = tighten(tighten(nil, upkeep.caps), account.limits or NONE)
-    call('ZADD', RUNS, now, upkeep.run_id)
-    call('ZADD', OPEN_RUNS, idle_deadline(account), upkeep.run_id)
+  call('HSET', target.key, 'about:' .. target.field, metadata.about)
+  if metadata.run_id then
+    account.service = metadata.service
+    account.caps = tighten(tighten(nil, metadata.caps), account.limits or NONE)
+    call('ZADD', RUNS, now, metadata.run_id)
+    call('ZADD', OPEN_RUNS, idle_deadline(account), metadata.run_id)
     call('PEXPIRE', target.key, settings.retention_ms)
-    call('PEXPIRE', upkeep.trail, settings.retention_ms)
-  elseif upkeep.lasting then
+    call('PEXPIRE', metadata.trail, settings.retention_ms)
+  elseif metadata.lasting then
     call('HSET', target.key, 'lasting', 1)
     call('PERSIST', target.key)
-  elseif upkeep.thread and call('HEXISTS', target.key, 'lasting') == 0 then
+  elseif metadata.thread and call('HEXISTS', target.key, 'lasting') == 0 then
     call('PEXPIRE', target.key, settings.retention_ms)
-  elseif upkeep.standing then
-    call('ZADD', STANDING, upkeep.resets_ms or '+inf', target.key)
-    if upkeep.resets_ms then
-      -- One window more, for a change of time zone or a clock that is set back.
-      call('PEXPIRE', target.key, 2 * upkeep.resets_ms - upkeep.starts_ms - now)
+  elseif metadata.standing then
+    call('ZADD', STANDING, metadata.resets_ms or '+inf', target.key)
+    if metadata.resets_ms then
+      -- It is kept for one more window, in case the time zone changes or the clock is set back.
+      call('PEXPIRE', target.key, 2 * metadata.resets_ms - metadata.starts_ms - now)
     end
   end
 end
@@ -64,9 +79,9 @@ local function is_stale(plan)
   return plan.until_ms and (now < plan.from_ms or now >= plan.until_ms)
 end
 
--- Loads the accounts of a plan, making those that are new.
--- Returns them, or nil and the answer to give instead.
-local function enter(plan, force_upkeep)
+-- Loads the accounts of a plan in order to change them. It creates those that are new, and resumes
+-- those that had ended. Returns them, or nil and the answer to give instead.
+local function load_for_plan(plan, force_refresh)
   if is_stale(plan) then
     return nil, {failure = 'stale'}
   end
@@ -93,8 +108,8 @@ local function enter(plan, force_upkeep)
     account.wraps = account.wraps or target.wraps
     account.active_ms = now
     write_field(target.key, target.field, account)
-    if resumed or force_upkeep or account.stamp ~= target.stamp or now - account.kept_up_ms >= UPKEEP_EVERY_MS then
-      keep_up(account, target)
+    if resumed or force_refresh or account.stamp ~= target.stamp or now - account.kept_up_ms >= REFRESH_EVERY_MS then
+      refresh_metadata(account, target)
     end
     if parent and (account.kept_up_ms == now or parent.kept_up_ms == now) then
       link(parent, targets[target.parent], target.key)
@@ -104,9 +119,9 @@ local function enter(plan, force_upkeep)
   return accounts
 end
 
--- Loads the accounts that a call was charged to, as {key, field, end of its window or 0}.
--- Also says whether any has gone missing; that one starts again from what is known.
-local function revisit(places)
+-- Loads accounts by their places, each of which is {key, field, end of its window or 0}.
+-- Also returns whether any had gone missing. Such an account starts again from zero.
+local function load_places(places)
   local accounts, lost = {}, nil
   for index, place in ipairs(places) do
     local account = read_field(place[1], place[2])

@@ -1,4 +1,4 @@
--- Audit trails: a list per run, holding its latest rows.
+-- An audit trail is a list of the latest things that happened to a run, a thread or a counter.
 
 local function audit(trails, row)
   row.at = now

@@ -1,4 +1,4 @@
--- What every operation in one call shares. `main.lua` sets these at the start of each.
+-- What the operations of a batch share. `main.lua` sets the variables at the start of each batch.
 -- Numbers travel as msgpack because cjson would round them to 14 digits.
 
 local LEASES, RUNS, OPEN_RUNS, STANDING, PENDING, NOTICES
@@ -8,21 +8,25 @@ local settings, now
 
 local MINUTE_MS, HOUR_MS, DAY_MS = 60000, 3600000, 86400000
 local NONE = {}
+local MEASURES = {
+  'model_requests', 'turns', 'input_tokens', 'output_tokens', 'cost_nanos', 'writes',
+  'destructive', 'wall_ms',
+}
 local operations = {}
 
--- Decoding is most of a call's work, so tables are kept between calls, under their own bytes.
--- Every value is still read from the store: this is never a source of truth.
+-- Decoding is most of a batch's work, so decoded tables are remembered between batches, keyed by
+-- their bytes. Every value is still read from the store first, so none can be out of date.
 local MAX_MEMO_BYTES = 2 ^ 20
-local constants, lent, memo_bytes = {}, {}, 0
+local constants, written, memo_bytes = {}, {}, 0
 
 local function make_room(bytes)
   memo_bytes = memo_bytes + bytes
   if memo_bytes > MAX_MEMO_BYTES then
-    constants, lent, memo_bytes = {}, {}, bytes
+    constants, written, memo_bytes = {}, {}, bytes
   end
 end
 
--- For an argument that is sent again and again. The table must not be changed.
+-- Decodes an argument that is sent again and again. The caller must not change the table.
 local function decode_constant(bytes)
   local value = constants[bytes]
   if not value then
@@ -33,21 +37,21 @@ local function decode_constant(bytes)
   return value
 end
 
--- For a stored value. The caller may change the table, so the memo gives it up.
+-- Decodes a stored value. The caller may change the table, so it is no longer remembered.
 local function decode_stored(bytes)
-  local value = lent[bytes]
+  local value = written[bytes]
   if not value then
     return decode(bytes)
   end
-  lent[bytes], memo_bytes = nil, memo_bytes - #bytes
+  written[bytes], memo_bytes = nil, memo_bytes - #bytes
   return value
 end
 
--- The table must not be changed afterwards.
+-- Encodes a value to store, and remembers it for the next read. It must not be changed afterwards.
 local function encode_stored(value)
   local bytes = encode(value)
   make_room(#bytes)
-  lent[bytes] = value
+  written[bytes] = value
   return bytes
 end
 

@@ -1,7 +1,7 @@
--- Finds the caps on a measure, and weighs a request against them.
+-- Finds the caps on a measure, and checks a request against them.
 
 local function visit_rule(visit, index, account, name, limits, shadow, measure)
-  -- Where a budget sets no destructive cap, those calls count as writes.
+  -- Where a budget sets no destructive cap, those calls count against its cap on writes.
   local pooled = not limits.destructive
   if measure == 'destructive' and pooled then
     measure = 'writes'
@@ -14,7 +14,7 @@ local function visit_rule(visit, index, account, name, limits, shadow, measure)
   if measure == 'wall_ms' then
     spent = now - account.started_ms
   elseif measure == 'writes' and pooled then
-    spent = spent + (account.spent.destructive or 0)
+    spent = tool_calls_of(account)
   end
   cap = cap + ((account.granted or NONE)[measure] or 0)
   visit(index, name, shadow, measure, cap, spent, account.held[measure] or 0)
@@ -45,10 +45,13 @@ local function each_cap(plan, accounts, measure, visit)
 end
 
 -- `most` is what the request asks for, `least` what it could make do with, and `unknown` the set
--- of measures that cannot be bounded. Returns the first obstacle of each kind:
---   unenforceable, exhausted (`least` does not fit), tight (only `least` fits, in `room`),
---   busy (`most` fits but for other calls' holds), and all the `shadows` that would refuse.
-local function weigh(plan, accounts, measures, most, least, unknown)
+-- of measures that cannot be bounded. Returns a table of the obstacles that it finds:
+--   unenforceable  the first cap on an unknown measure
+--   exhausted      the first cap that not even `least` fits under
+--   tight          a cap that `least` fits under and `most` does not; `room` has what would fit
+--   busy           the first cap that `most` would fit under, but for the holds of other calls
+--   shadows        every shadow cap that would have refused the request
+local function find_obstacles(plan, accounts, measures, most, least, unknown)
   local found = {}
   local wanted, needed
   local function visit(index, budget, shadow, measure, cap, spent, held)

@@ -26,7 +26,7 @@ local function note_shadows(op, found)
   end
 end
 
--- A refusal ends the scope whose limit it was, and those inside it; a standing one ends them all.
+-- A refusal stops the scope whose limit it was, and those inside it. A standing budget stops all.
 local function mark_stopped(plan, accounts, obstacle)
   local depth = plan.targets[obstacle.target].depth or 0
   for index, target in ipairs(plan.targets) do
@@ -51,7 +51,7 @@ local function refuse(op, accounts, verdict, obstacle)
 end
 
 -- The answer for a message whose id has been seen before.
-local function answer_again(record)
+local function repeat_answer(record)
   local answer = record.answer
   if record.state == 'settled' or record.state == 'released' then
     return {failure = 'finished'}

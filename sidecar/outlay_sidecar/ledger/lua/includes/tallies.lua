@@ -1,9 +1,12 @@
--- Totals for metrics. They live here so that they outlast pods and do not multiply with replicas.
--- A series is its label values joined by tabs, the service first. `telemetry/tallies.py` reads them.
--- `first_ms` and the `last_ms` fields are times, `cap:` fields the latest caps; the rest only rise.
+-- A tally is a hash of totals for metrics. They are kept here so that they outlast pods, and are
+-- not multiplied by replicas. `telemetry/tallies.py` turns them into metrics.
+--
+-- Each field is one series, named by its label values joined with tabs, the service first. In its
+-- totals, `first_ms` and `last_ms...` are times, `cap:...` are the latest caps, and the rest only rise.
 
--- Agents choose the labels. As a tally fills, new series lose their model or tool, which leaves
--- room for other services, and at last their service. What is left comes from a closed set.
+-- Agents choose the labels, so their number must be bounded. Past MAX_DETAILED, a new series has
+-- its model or tool replaced by `other`, which leaves room for more services. Past MAX_SERIES, its
+-- service is replaced too. The labels that remain have only a few values.
 local MAX_DETAILED, MAX_SERIES = 400, 500
 
 local function without_detail(key, series)
@@ -13,7 +16,8 @@ local function without_detail(key, series)
   end) or series
 end
 
-local SWEPT = '\t\t\t\t\tswept' -- more tabs than any series has
+-- The field that notes when idle series were last dropped. No series has this many tabs.
+local SWEPT = '\t\t\t\t\tswept'
 
 -- Makes room by dropping series that have been idle for the whole retention period.
 local function drop_idle(key)
@@ -31,6 +35,7 @@ local function drop_idle(key)
   end
 end
 
+-- The name to count a new series under, given how full its tally is.
 local function with_room(key, series)
   if call('HLEN', key) >= MAX_DETAILED then
     drop_idle(key)
@@ -45,6 +50,7 @@ local function with_room(key, series)
   return series
 end
 
+-- The totals of a series, for the caller to add to.
 local function tally(key, series)
   local totals = read_field(key, series)
   if not totals then
@@ -60,7 +66,7 @@ local function tally(key, series)
   return totals
 end
 
--- Rare events that raise an alert, which goes by when the last one was.
+-- These are rare, and their alerts fire on how recent the last one was, so that time is kept too.
 local TIMED = {overruns = 'last_ms:overruns', lost = 'last_ms:lost'}
 
 local function count(totals, name, amount)
@@ -72,6 +78,7 @@ end
 
 local BUCKET_STEPS = {1, 1.5, 2, 3, 4, 5, 7, 10}
 
+-- The upper bound of the histogram bucket that an amount falls in.
 local function bucket_of(amount)
   if amount <= 10 then
     return amount
@@ -87,16 +94,11 @@ local function bucket_of(amount)
   end
 end
 
-local RUN_MEASURES = {
-  'model_requests', 'turns', 'input_tokens', 'output_tokens', 'cost_nanos', 'writes',
-  'destructive', 'wall_ms',
-}
-
 -- Counts a finished run by status, and its usage in a histogram per measure.
 local function tally_run(run, status)
   local totals = tally(RUN_TALLY, run.service)
   count(totals, status)
-  for _, measure in ipairs(RUN_MEASURES) do
+  for _, measure in ipairs(MEASURES) do
     local used = measure == 'wall_ms' and run.ended_ms - run.started_ms or run.spent[measure] or 0
     count(totals, string.format('bucket:%s:%.0f', measure, bucket_of(used)))
     count(totals, 'sum:' .. measure, used)

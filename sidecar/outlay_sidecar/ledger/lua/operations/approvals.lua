@@ -1,10 +1,11 @@
--- Requests for more tool calls. A run has at most one pending, named in its account. A verdict
--- that the agent has not heard is kept there too, for an agent that was down when it came.
+-- Requests for more tool calls. A run has at most one pending, and its account has that id. The
+-- account also notes an answer that the agent has not heard, in case it was down when that came.
 
 local MAX_REQUESTS_PER_RUN = 20
 
--- What each scope's cap must rise by for `amount` more calls: {[target index] = {[measure] = n}}.
--- Also whether every cap then stays within `ceilings`. Standing budgets are left to `grant`.
+-- Returns how far each scope's cap must rise to allow `amount` more calls, as
+-- {[target index] = {[measure] = rise}}, and whether every cap then stays within `ceilings`.
+-- Standing budgets are left out, since only `grant` raises them.
 local function raises_for(plan, accounts, measure, amount, ceilings)
   local caps, least = {}, math.huge
   each_cap(plan, accounts, measure, function(index, _, shadow, counted_as, cap, spent)
@@ -26,8 +27,8 @@ local function raises_for(plan, accounts, measure, amount, ceilings)
   return raises, within
 end
 
--- Why approving could not help, if so.
-local function futility(plan, accounts, measure)
+-- The reason why approving could not help, or nil if it could.
+local function why_useless(plan, accounts, measure)
   local capped, why
   each_cap(plan, accounts, measure, function(index, _, shadow, _, cap, spent)
     if not shadow and plan.targets[index].depth then
@@ -39,11 +40,7 @@ local function futility(plan, accounts, measure)
   return why or not capped and 'This run has no cap on such calls to raise.' or nil
 end
 
-local function tool_calls_of(account)
-  return (account.spent.writes or 0) + (account.spent.destructive or 0)
-end
-
--- The id of the verdict that the run has not heard, unless it has made tool calls since.
+-- The id of the request whose answer the run has not heard, unless it has made tool calls since.
 local function take_unheard(run)
   local unheard = run.unheard
   run.unheard = nil
@@ -58,7 +55,7 @@ local function mark_heard(target, id)
   end
 end
 
-local function conclude(key, request, accounts, status, who, note)
+local function end_request(key, request, accounts, status, who, note)
   if status == 'approved' then
     for index, amounts in pairs((raises_for(request.plan, accounts, request.measure, request.amount, NONE))) do
       raise_caps(accounts[index], amounts)
@@ -87,7 +84,7 @@ end
 -- ceilings  by measure: approve at once if the caps stay within these
 -- timeout_ms, notify
 --
--- Answers with the `approval`, or with the id of the run's `pending` or unheard one instead.
+-- Answers with the `approval`, or with the id of an `earlier` one that is pending or unheard.
 function operations.request_approval(op)
   local request = read_record(op.key)
   if request then
@@ -95,7 +92,7 @@ function operations.request_approval(op)
     return {approval = request, repeated = true}
   end
   request = op.request
-  local accounts, failure = enter(request.plan)
+  local accounts, failure = load_for_plan(request.plan)
   if not accounts then
     return failure
   end
@@ -111,13 +108,13 @@ function operations.request_approval(op)
     event = 'approval_requested', why = request.reason, amounts = {[request.measure] = request.amount},
   })
   local _, within = raises_for(request.plan, accounts, request.measure, request.amount, op.ceilings)
-  local futile = futility(request.plan, accounts, request.measure)
-  if futile then
-    conclude(op.key, request, accounts, 'denied', 'policy', futile)
+  local useless = why_useless(request.plan, accounts, request.measure)
+  if useless then
+    end_request(op.key, request, accounts, 'denied', 'policy', useless)
   elseif within then
-    conclude(op.key, request, accounts, 'approved', 'policy')
+    end_request(op.key, request, accounts, 'approved', 'policy')
   elseif run.approvals > MAX_REQUESTS_PER_RUN then
-    conclude(op.key, request, accounts, 'denied', 'policy', 'This run has asked too often.')
+    end_request(op.key, request, accounts, 'denied', 'policy', 'This run has asked too often.')
   else
     run.approval = request.id
     write_record(op.key, request)
@@ -130,7 +127,7 @@ function operations.request_approval(op)
 end
 
 -- decide_approval: ends the request at `key` with `status`, `who`, `note` and perhaps another
--- `amount`. One that is overdue times out whatever is asked; with no `status`, only that happens.
+-- `amount`. An overdue request times out instead. With no `status`, nothing else can happen.
 function operations.decide_approval(op)
   local request = read_record(op.key)
   if not request then
@@ -141,12 +138,12 @@ function operations.decide_approval(op)
   if request.status ~= 'pending' or not (overdue or op.status) then
     return {approval = request, repeated = true}
   end
-  local accounts = revisit(request.places)
+  local accounts = load_places(request.places)
   if overdue then
-    conclude(op.key, request, accounts, 'timed_out')
+    end_request(op.key, request, accounts, 'timed_out')
   else
     request.amount = op.amount or request.amount
-    conclude(op.key, request, accounts, op.status, op.who, op.note)
+    end_request(op.key, request, accounts, op.status, op.who, op.note)
     local run = accounts[request.run]
     run.unheard = {id = request.id, tool_calls = tool_calls_of(run)}
   end

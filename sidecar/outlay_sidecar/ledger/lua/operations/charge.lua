@@ -1,4 +1,4 @@
--- charge: spends one turn, write or destructive call outright, in every account or in none.
+-- charge: spends one turn, write or destructive call with no hold, in every account or in none.
 --
 -- call, plan, subject, ticket, already_sent  as for reserve
 -- measure  turns, writes or destructive
@@ -8,10 +8,10 @@
 
 local REFUND_WINDOW_MS = 6 * HOUR_MS
 
--- Returns the refusal, or nil and what was weighed.
+-- Returns the refusal, or else nil and what `find_obstacles` found.
 local function spend_one(op, accounts, measure)
   local one = {[measure] = 1}
-  local found = op.already_sent and NONE or weigh(op.plan, accounts, {measure}, one, one, NONE)
+  local found = op.already_sent and NONE or find_obstacles(op.plan, accounts, {measure}, one, one, NONE)
   if found.exhausted then
     return refuse(op, accounts, 'exhausted', found.exhausted)
   end
@@ -27,9 +27,9 @@ end
 function operations.charge(op)
   local record = read_record(op.call)
   if record then
-    return answer_again(record)
+    return repeat_answer(record)
   end
-  local accounts, failure = enter(op.plan)
+  local accounts, failure = load_for_plan(op.plan)
   if not accounts then
     return failure
   end

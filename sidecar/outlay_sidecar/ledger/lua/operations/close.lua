@@ -24,8 +24,8 @@ function operations.close(op)
   end
 
   scope.ended_ms = op.outcome and now or scope.ended_ms or scope.active_ms
-  -- Whoever opened a run would have closed it, had they lived.
-  scope.outcome = op.outcome or is_to_be_closed(scope) and 'failed' or scope.closed_as or 'ok'
+  -- If a run was opened and then went idle, whoever should have closed it has died.
+  scope.outcome = op.outcome or expects_close(scope) and 'failed' or scope.closed_as or 'ok'
   if op.run_id and scope.service and not (scope.tallied or scope.wraps) then
     scope.tallied = true
     tally_run(scope, scope.stopped_by and 'budget_exhausted' or scope.outcome)

@@ -1,12 +1,13 @@
 -- due: lists what has run out of time, and drops index entries for records that have expired.
 --
--- limit    of each kind
--- run_prefix  with a run's id, the key of its record
--- notices  also claim the notices to send; they come due again unless marked by `mark_notified`
+-- limit       the most to list of each kind
+-- run_prefix  what comes before a run's id in its key
+-- notices     also claim the webhook's notices; each comes due again until `mark_notified`
 
 local NOTICE_RETRY_MS = 15000
 
--- By the record and not its age: it may be from a sidecar whose policy keeps runs for longer.
+-- A run is unlisted only once its record has gone. Its age is not enough, since it may come from a
+-- sidecar whose policy keeps runs for longer.
 local function unlist_expired_runs(prefix, limit)
   for _, id in ipairs(call('ZRANGEBYSCORE', RUNS, '-inf', now - settings.retention_ms, 'LIMIT', 0, limit)) do
     if call('EXISTS', prefix .. id) == 1 then
@@ -24,7 +25,7 @@ function operations.due(op)
   for _, id in ipairs(notices) do
     call('ZADD', NOTICES, now + NOTICE_RETRY_MS, id)
   end
-  -- Bounded bites, so that a backlog never stalls decisions.
+  -- Only so many are dropped at a time, so that a backlog never stalls decisions.
   unlist_expired_runs(op.run_prefix, 10 * op.limit)
   local ended = math.min(call('ZCOUNT', STANDING, '-inf', now), 10 * op.limit)
   if ended > 0 then

@@ -1,6 +1,6 @@
--- grant: raises the caps on some accounts, once per `call` key.
+-- grant: raises the caps on some accounts, once for each `call` key.
 --
--- places   the accounts, all of one key: see `revisit`
+-- places   the accounts, all of one key: see `load_places`
 -- plan     for a standing budget of the policy, whose account may have to be created first
 -- trail    where to record it
 -- amounts  by measure
@@ -11,16 +11,16 @@ function operations.grant(op)
     return {repeated = true}
   end
   if op.plan then
-    local _, failure = enter(op.plan)
+    local _, failure = load_for_plan(op.plan)
     if failure then
       return failure
     end
   end
-  for _, account in ipairs((revisit(op.places))) do
+  for _, account in ipairs((load_places(op.places))) do
     raise_caps(account, op.amounts)
   end
   audit({op.trail}, {event = 'grant', subject = op.subject, amounts = op.amounts})
-  -- Who and why are kept for as long as the top-up is.
+  -- The trail says who granted it and why, so it is kept for as long as the account.
   local left_ms = call('PTTL', op.places[1][1])
   if left_ms > 0 then
     call('PEXPIRE', op.trail, left_ms)

@@ -8,13 +8,13 @@
 -- verdict: granted, with the scope's own `limits` as stored; exhausted; unenforceable
 
 function operations.open(op)
-  local accounts, failure = enter(op.plan, true)
+  local accounts, failure = load_for_plan(op.plan, true)
   if not accounts then
     return failure
   end
   local scope, target = accounts[op.own], op.plan.targets[op.own]
   if op.unknown then
-    local found = weigh(op.plan, accounts, MODEL_MEASURES, NONE, NONE, op.unknown)
+    local found = find_obstacles(op.plan, accounts, MODEL_MEASURES, NONE, NONE, op.unknown)
     if found.unenforceable then
       return refuse(op, accounts, 'unenforceable', found.unenforceable)
     end

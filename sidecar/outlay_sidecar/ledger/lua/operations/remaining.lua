@@ -18,7 +18,7 @@ function operations.remaining(op)
   for index, target in ipairs(op.plan.targets) do
     accounts[index] = peek_account(target)
   end
-  for _, measure in ipairs(RUN_MEASURES) do
+  for _, measure in ipairs(MEASURES) do
     local cap = tightest(op.plan, accounts, measure)
     room = cap and tighten(room, {[measure] = cap.remaining}) or room
   end

@@ -2,11 +2,11 @@
 --
 -- id, call      the call's id, and the key of its record
 -- plan, subject see `ledger/plans.py`
--- most, least   amounts asked for, and the smallest that would do (default: `most`)
+-- most, least   the amounts asked for, and the smallest that would do (default: `most`)
 -- unknown       the set of measures that cannot be bounded
--- ticket        kept for the sidecar, which needs it to settle
--- can_count     the caller has a tighter bound to try, so do not refuse on input or cost yet
--- has_waited    the caller will wait no longer for other calls' holds
+-- ticket        the OpenCall of `ledger/records.py`, which is stored unread for whoever settles it
+-- can_count     the caller can count its input exactly, so do not refuse on input or cost yet
+-- has_waited    the caller will wait no longer for the holds of other calls
 -- already_sent  record it whatever the caps say
 -- wants_tools   include the tool budget in the answer
 --
@@ -40,9 +40,9 @@ end
 function operations.reserve(op)
   local record = read_record(op.call)
   if record then
-    return answer_again(record)
+    return repeat_answer(record)
   end
-  local accounts, failure = enter(op.plan)
+  local accounts, failure = load_for_plan(op.plan)
   if not accounts then
     return failure
   end
@@ -53,7 +53,7 @@ function operations.reserve(op)
 
   local least = op.least or op.most
   op.most.model_requests, least.model_requests = 1, 1
-  local found = weigh(op.plan, accounts, MODEL_MEASURES, op.most, least, op.unknown or NONE)
+  local found = find_obstacles(op.plan, accounts, MODEL_MEASURES, op.most, least, op.unknown or NONE)
   local blocker = found.unenforceable or found.exhausted
   if blocker and op.can_count and (blocker.measure == 'cost_nanos' or blocker.measure == 'input_tokens') then
     return {verdict = 'count', obstacle = blocker}

@@ -1,7 +1,7 @@
 -- settle: turns a hold into spend, in the accounts and windows that granted it.
 --
 -- id, call        the call's id, and the key of its record
--- booking         its accounts and audit trails: see `ledger/records.py`; absent if it is unknown
+-- charged_to      see ChargedTo in `ledger/records.py`; without it, the state is only reported
 -- bill            what it used; without it, the hold is charged as an upper bound, and one later
 --                 settlement or release may correct that
 -- needed          the least that the call had to be able to hold, for calibration
@@ -13,7 +13,7 @@
 -- state: held (not due), upper_bound, settled, released, unknown
 
 -- Takes back what the call holds, or what it was charged as an upper bound.
-local function withdraw(op, record, accounts)
+local function take_back(op, record, accounts)
   if record.state == 'held' then
     call('ZREM', LEASES, op.id)
     for _, account in ipairs(accounts) do
@@ -31,8 +31,8 @@ local function withdraw(op, record, accounts)
   end
 end
 
-local function revisit_for(op)
-  local accounts, lost = revisit(op.charged_to.places)
+local function load_charged(op)
+  local accounts, lost = load_places(op.charged_to.places)
   if lost then
     count(tally(USAGE_TALLY, op.charged_to.series), 'lost')
     audit(op.charged_to.trails, {event = 'lost', subject = op.charged_to.subject})
@@ -66,9 +66,9 @@ function operations.settle(op)
     return {state = record.state, amounts = record.amounts, repeated = true}
   end
 
-  local accounts, lost = revisit_for(op)
+  local accounts, lost = load_charged(op)
   local charge, totals = op.bill or record.amounts, tally(USAGE_TALLY, op.charged_to.series)
-  withdraw(op, record, accounts)
+  take_back(op, record, accounts)
   for _, account in ipairs(accounts) do
     if account.needed then
       for measure, amount in pairs(op.needed or charge) do
