@@ -3,6 +3,7 @@
 import pytest
 
 from tests.rig.agents import CENT, Agent, at, scope
+from tests.telemetry.agents import Page
 
 NOON = at("2031-03-04T12:00:00Z")
 POLICY = """
@@ -92,3 +93,28 @@ def test_needs_counts_limits_that_code_has_set_or_stored(ledger):
     assert plain.send("remaining")["needs"] == []
     capped.send("open")
     assert plain.send("remaining")["needs"] == ["model_calls", "tool_caps"]
+
+
+@pytest.mark.parametrize(("destructive_cap", "writes_used"), [("", 2), (", max_destructive: 4", 1)])
+def test_every_reader_agrees_on_what_counts_as_a_write(ledger, destructive_cap, writes_used):
+    sidecar = ledger(f"budgets: [{{name: b, scope: standing, max_writes: 5{destructive_cap}}}]")
+    grant = {"id": "g", "budget": "b", "add": {"max_writes": 2}, "who": "ops", "why": "launch"}
+    sidecar.admin.post("/v1/grants", json=grant).raise_for_status()
+    agent = Agent(sidecar)
+    for effect in ("write", "destructive"):
+        agent.send("charge_tool", id=effect, tool="t", effect=effect)
+
+    expected = {"cap": 7, "used": writes_used, "remaining": 7 - writes_used}
+    assert agent.send("remaining")["tools"]["write"] == expected
+    [view] = sidecar.admin.get("/v1/budgets").json()["budgets"]
+    shown = [view[figure]["max_writes"] for figure in ("limits", "used", "remaining")]
+    assert shown == list(expected.values())
+    assert Page(sidecar).total("outlay_standing_spent", limit="max_writes") == writes_used
+
+
+def test_a_refused_grant_creates_no_counter(ledger, redis_server):
+    sidecar = ledger("budgets: [{name: b, scope: standing, max_cost: 5}]")
+    before = contents(redis_server.client)
+    grant = {"id": "g", "budget": "b", "add": {"max_writes": 2}, "who": "ops", "why": "launch"}
+    assert sidecar.admin.post("/v1/grants", json=grant).status_code == 409
+    assert contents(redis_server.client) == before
