@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from outlay_sidecar.telemetry import ledger_metrics, tallies
+from outlay_sidecar.telemetry import ledger_metrics
 from tests.rig.programs import eventually, require
 from tests.rig.servers import RedisServer
 from tests.telemetry.agents import MODELS, Agent, Page
@@ -105,7 +105,7 @@ def test_a_flood_of_names_is_bounded_and_loses_neither_money_nor_alerts(sidecar)
     assert page.total("outlay_refusals_total", mode="enforce", limit="max_model_requests") == 520
     assert page.find("outlay_refusal_last_timestamp_seconds", agent_service="other", mode="enforce")
     services = page.values("outlay_run_usage_count", "agent_service")
-    assert len(services) == tallies.MAX_HISTOGRAM_SERVICES + 1
+    assert len(services) == ledger_metrics.MAX_HISTOGRAM_SERVICES + 1
     assert page.total("outlay_run_usage_count", limit="max_cost") == 520
 
     served.set_clock(int(time.time() * 1000) + 31 * DAY_MS)

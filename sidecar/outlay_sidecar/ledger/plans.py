@@ -6,6 +6,7 @@ The service says which scopes and budgets apply. This module works out where the
 import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from datetime import UTC, datetime, timedelta, tzinfo
 from functools import cached_property
 
 from msgspec import Raw, json, msgpack
@@ -24,8 +25,7 @@ from outlay_sidecar.ledger.records import (
     series,
 )
 from outlay_sidecar.ledger.results import Obstacle
-from outlay_sidecar.ledger.windows import window_around, window_name
-from outlay_sidecar.policy.model import Budget
+from outlay_sidecar.policy.model import Budget, Window
 from outlay_sidecar.schema.messages import Scope
 
 # One counter of a budget: the budget, and the values of the attributes in its `by`.
@@ -71,16 +71,48 @@ def _rule_of(budget: Budget) -> Rule:
 
 
 def standing_account(shard: Shard, counter: Counter, now_ms: int) -> tuple[Address, About]:
-    """The account that a standing budget's counter uses at this time."""
+    """The account that a standing budget's counter uses at this time.
+
+    Each calendar window has an account under its own name, so no count is ever reset.
+    """
     budget, by = counter
     about = About(kind="standing", name=budget.name, attributes=by, rules=[_rule_of(budget)])
     period = "ever"
     if budget.window:
         about.window = budget.window
-        about.starts_ms, about.resets_ms = window_around(now_ms, budget.window, budget.timezone)
-        period = window_name(about.starts_ms, budget.window, budget.timezone)
+        about.starts_ms, about.resets_ms = _window_around(now_ms, budget.window, budget.timezone)
+        period = _window_name(about.starts_ms, budget.window, budget.timezone)
     name = digest(budget.name, sorted(by.items()), budget.window)
     return Address(shard, shard.standing_account(name, period)), about
+
+
+def _window_around(now_ms: int, window: Window, zone: tzinfo) -> tuple[int, int]:
+    """The start and end, in Unix milliseconds. Weeks start on Monday."""
+    local = datetime.fromtimestamp(now_ms // 1000, zone)
+    if window in ("minute", "hour"):
+        # These have fixed lengths, so the hour that clocks repeat in autumn is two windows.
+        into = local.second + (local.minute * 60 if window == "hour" else 0)
+        start_ms = (now_ms // 1000 - into) * 1000
+        return start_ms, start_ms + (3_600_000 if window == "hour" else 60_000)
+
+    start = local.replace(hour=0, minute=0, second=0, fold=0)
+    if window == "day":
+        end = start + timedelta(days=1)
+    elif window == "week":
+        start -= timedelta(days=start.weekday())
+        end = start + timedelta(weeks=1)
+    else:
+        start = start.replace(day=1)
+        end = (start + timedelta(days=31)).replace(day=1)
+    return int(start.timestamp()) * 1000, int(end.timestamp()) * 1000
+
+
+def _window_name(starts_ms: int, window: Window, zone: tzinfo) -> str:
+    """A day or a month has the same name in every time zone, so changing the zone keeps counts."""
+    if window in ("minute", "hour"):
+        start = datetime.fromtimestamp(starts_ms // 1000, UTC)
+        return f"{start:%Y-%m-%dT%H}" if window == "hour" else f"{start:%Y-%m-%dT%H:%M}"
+    return datetime.fromtimestamp(starts_ms // 1000, zone).date().isoformat()
 
 
 @dataclass

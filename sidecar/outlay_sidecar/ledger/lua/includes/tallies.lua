@@ -1,5 +1,5 @@
 -- A tally is a hash of totals for metrics. They are kept here so that they outlast pods, and are
--- not multiplied by replicas. `telemetry/tallies.py` turns them into metrics.
+-- not multiplied by replicas. `telemetry/ledger_metrics.py` turns them into metrics.
 --
 -- Each field is one series, named by its label values joined with tabs, the service first. In its
 -- totals, `first_ms` and `last_ms...` are times, `cap:...` are the latest caps, and the rest only rise.
