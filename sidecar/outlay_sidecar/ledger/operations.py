@@ -20,7 +20,7 @@ from outlay_sidecar.ledger.reads import Entry, Reader, decode_open_call
 from outlay_sidecar.ledger.records import Amounts, ApprovalRecord, OpenCall, by_measure
 from outlay_sidecar.ledger.results import ApprovalState, CallState, Due, Result, Room, Ruling
 from outlay_sidecar.policy.model import Approvals, Policy
-from outlay_sidecar.schema.messages import Approval, ChargeTool, Rejected, RequestBudget
+from outlay_sidecar.schema.messages import Approval, ChargeTool, Rejected, RequestBudget, Reserve
 from outlay_sidecar.schema.views import Grant, Verdict
 
 MAX_REMEMBERED_CALLS = 10_000
@@ -113,7 +113,7 @@ class Ledger:
     def reserve(
         self,
         plan: Plan,
-        call_id: str,
+        message: Reserve,
         call: OpenCall,
         *,
         most: Amounts,
@@ -121,12 +121,10 @@ class Ledger:
         unbounded: Collection[str],
         has_waited: bool,
         can_count: bool,
-        already_sent: bool,
-        wants_tools: bool,
     ) -> Awaitable[Ruling]:
         """Holds `most` in every account of the plan, or in none. See `reserve.lua` for the rest."""
         # What does not apply is left out, since the Lua pays for every field that it decodes.
-        operation: Operation = {"op": "reserve", "id": call_id, "most": most}
+        operation: Operation = {"op": "reserve", "id": message.id, "most": most}
         if least:
             operation["least"] = least
         if unbounded:
@@ -135,11 +133,11 @@ class Ledger:
             operation["has_waited"] = True
         if can_count:
             operation["can_count"] = True
-        if already_sent:
+        if message.already_sent:
             operation["already_sent"] = True
-        if wants_tools:
+        if message.offers_tools:
             operation["wants_tools"] = True
-        return self._start_call(plan, call_id, call, operation)
+        return self._start_call(plan, message.id, call, operation)
 
     async def _start_call(
         self, plan: Plan, call_id: str, call: OpenCall, operation: Operation

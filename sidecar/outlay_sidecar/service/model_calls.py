@@ -57,15 +57,13 @@ async def reserve(service: Service, message: Reserve) -> Decision:
         call.bound = sizing.binding(most)
         ruling = await service.ledger.reserve(
             plan,
-            message.id,
+            message,
             call,
             most=most,
             least=least,
             unbounded=sizing.gaps,
             has_waited=message.waited_ms >= policy.max_wait_ms,
             can_count=can_count,
-            already_sent=message.already_sent,
-            wants_tools=message.offers_tools,
         )
         if ruling.verdict == "tight" and ruling.obstacle:
             # Each pass asks for less than the one before, and the floor is known to fit.
