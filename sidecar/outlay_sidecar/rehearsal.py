@@ -16,24 +16,25 @@ from outlay.errors import ConfigError
 from outlay_sidecar.embedded.store import embedded_store
 from outlay_sidecar.policy import PolicySource, parse_policy
 from outlay_sidecar.policy.model import Policy
+from outlay_sidecar.schema.messages import Rejected
 from outlay_sidecar.schema.views import Verdict
 from outlay_sidecar.server import Options, running
 from outlay_sidecar.service import approvals
-from outlay_sidecar.service.problems import Rejected
 
 _POLL_S = 0.05
+_VERDICT = Verdict(who="rehearsal")
 
 
 async def _serve(options: Options, status: str) -> None:
     with socket.create_server(("127.0.0.1", 0)) as listener:
         port = listener.getsockname()[1]
-        async with running(options, listener) as engine:
+        async with running(options, listener) as service:
             print(json.dumps({"port": port}), flush=True)
             closed = asyncio.create_task(asyncio.to_thread(sys.stdin.read))
             while not closed.done():
-                for request in await approvals.pending(engine.store):
+                for request in await service.ledger.reader.pending_approvals():
                     with suppress(Rejected):  # it timed out first
-                        await approvals.decide(engine, request.id, status, Verdict(who="rehearsal"))
+                        await approvals.decide(service, request.id, status, _VERDICT)
                 await asyncio.wait([closed], timeout=_POLL_S)
 
 

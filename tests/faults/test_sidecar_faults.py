@@ -110,7 +110,7 @@ def test_a_call_rides_out_a_restart_of_the_store(guarded, sidecar, own_redis, re
     hold.settle(used(5))
     with ThreadPoolExecutor() as pool:
         waiting = pool.submit(reserve, 90)
-        eventually(lambda: guard.engine.store.fault)
+        eventually(lambda: guard.service.ledger.fault)
         own_redis.start()
         waiting.result().settle(used(6))
     assert balance(guard) == (11, 0)
@@ -162,9 +162,9 @@ def test_a_wrong_token_never_fails_open(guarded, sidecar, reserve, monkeypatch):
 def test_a_live_call_keeps_its_lease(guarded, reserve):
     guard = guarded(HOUSE_MODEL + "lease_ms: 1500", max_cost=1)
     hold = reserve(40)
-    store = guard.engine.store
-    granted_at = store.now_ms(store.shards[0])
-    eventually(lambda: store.now_ms(store.shards[0]) > granted_at + 3000)
+    ledger = guard.service.ledger
+    granted_at = ledger.now_ms(ledger.shards[0])
+    eventually(lambda: ledger.now_ms(ledger.shards[0]) > granted_at + 3000)
     assert balance(guard) == (0, 40)
     hold.release()
 

@@ -10,7 +10,7 @@ import pytest
 
 from outlay import startup
 from outlay.hooks import table
-from outlay_sidecar.launch.payload import write_payload
+from outlay_sidecar.payload import write_payload
 
 
 @pytest.fixture(scope="module", params=["2.7", "3.6", "3.10"])

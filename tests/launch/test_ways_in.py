@@ -15,7 +15,7 @@ from pathlib import Path
 import pytest
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
-from outlay_sidecar.launch.payload import write_payload
+from outlay_sidecar.payload import write_payload
 from tests.launch.harness import OUTLAY, RUNAWAY, foreign_python
 
 TWO_REQUESTS = "budgets: [{name: cap, scope: run, max_model_requests: 2}]"

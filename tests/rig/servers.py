@@ -74,7 +74,6 @@ class Sidecar:
         self._thread = threading.Thread(target=self._serve, args=(sock, started), daemon=True)
         self._thread.start()
         self.service, self._loop, self._stopping = started.result(60)
-        self.engine = self.service  # what test_sidecar_faults.py still calls it
         self.admin = self._client(admin_token)
         self.agent = self._client(self.options.token)
 

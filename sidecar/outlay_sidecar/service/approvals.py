@@ -15,11 +15,6 @@ log = logging.getLogger("outlay.approvals")
 WEBHOOK_TIMEOUT_S = 5
 
 
-async def pending(ledger: Ledger) -> list[Approval]:
-    """How `rehearsal.py` still lists them."""
-    return await ledger.reader.pending_approvals()
-
-
 async def request_budget(service: Service, message: RequestBudget) -> Approval:
     """If the run has a request pending, or missed the answer to one, that one is returned instead.
 

@@ -69,11 +69,6 @@ class Service:
         """The policy in force. Telemetry reads the same one, from the same source."""
         return self._source.current
 
-    @property
-    def store(self) -> Ledger:
-        """What `rehearsal.py` and `test_sidecar_faults.py` still call the ledger."""
-        return self.ledger
-
     def reload_policy(self) -> None:
         source, earlier, earlier_error = self._source, self.policy, self._source.error
         if source.reload():

@@ -1,1 +1,0 @@
-"""Starts other people's programs with the guard in them."""

@@ -1,3 +1,0 @@
-from outlay_sidecar.payload import write_payload
-
-__all__ = ["write_payload"]
