@@ -85,7 +85,9 @@ async def test_a_prefixed_tool_is_charged_once(guarded, provider, server):
     toolset = MCPToolset(url, init_timeout=60).prefixed("shop")
     plan(provider, [[("shop_send_email", {"to": "a"})]])
 
-    await Agent(agents_under_test.pydantic_model(provider), toolsets=[toolset]).run("Go.")
+    model = agents_under_test.pydantic_model(provider)
+    async with model.client:
+        await Agent(model, toolsets=[toolset]).run("Go.")
 
     assert (done, tool_spend(handle)) == ([("send_email", "a")], (1, 0))
 
