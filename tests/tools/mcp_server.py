@@ -51,13 +51,15 @@ def build(done):
 
 
 @contextmanager
-def serving(done):
-    config = uvicorn.Config(build(done).streamable_http_app(), log_config=None, ws="none")
-    server = uvicorn.Server(config)
+def serving(done, path="/mcp"):
+    """Yields the server's URL. With the path `/sse` it speaks the transport of old clients."""
+    shop = build(done)
+    app = shop.sse_app() if path == "/sse" else shop.streamable_http_app()
+    server = uvicorn.Server(uvicorn.Config(app, log_config=None, ws="none"))
     with bound_socket() as sock:
         thread = threading.Thread(target=server.run, args=([sock],), daemon=True)
         thread.start()
         eventually(lambda: server.started)
-        yield f"http://127.0.0.1:{sock.getsockname()[1]}/mcp"
+        yield f"http://127.0.0.1:{sock.getsockname()[1]}{path}"
         server.should_exit = True
         thread.join(30)
