@@ -87,8 +87,8 @@ def test_below_the_range_a_cost_cap_holds_and_a_write_cap_is_refused(sidecar, pr
 
     scenarios.check_the_cost_cap_held()
     check_it_was_refused_unsent(scenarios["writes"], "tool caps")
-    logged = " ".join(scenarios.misfits_logged())
-    assert (logged.count("tool caps"), logged.count("agent budgets")) == (1, 1)
+    [logged] = scenarios.misfits_logged()
+    assert "tool caps or agent budgets with pydantic-ai-slim 0.8.1" in logged
 
 
 def test_below_the_range_an_agent_budget_is_refused(sidecar, provider):
