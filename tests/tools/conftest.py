@@ -1,6 +1,6 @@
 import pytest
 
-from outlay.hooks.frameworks import langchain_tools
+from outlay.hooks.frameworks.langchain import tools as langchain_tools
 from outlay.runtime import runtime
 from outlay.tools.known import Registry
 

@@ -184,8 +184,8 @@ FRAMEWORKS = (
         "langchain_core",
         TOOL_CAPS,
         {
-            "langchain_core.tools.base": "frameworks.langchain_tools:install",
-            "langchain_core.language_models.chat_models": "frameworks.langchain_offers:install",
+            "langchain_core.tools.base": "frameworks.langchain.tools:install",
+            "langchain_core.language_models.chat_models": "frameworks.langchain.models:install",
         },
         versions=">=1,<2",
         distribution="langchain-core",
@@ -194,8 +194,8 @@ FRAMEWORKS = (
     Row(
         "langgraph",
         TOOL_CAPS + AGENT_SCOPES,
-        {"langgraph.pregel.main": "frameworks.langgraph:install"},
-        optional_hooks={"langgraph.prebuilt.tool_node": "frameworks.langgraph_tools:install"},
+        {"langgraph.pregel.main": "frameworks.langchain.graphs:install"},
+        optional_hooks={"langgraph.prebuilt.tool_node": "frameworks.langchain.runs:install"},
         versions=">=1,<2",
         entry_points=("langgraph.pregel:Pregel.stream", "langgraph.pregel:Pregel.astream"),
     ),

@@ -9,8 +9,8 @@ from functools import cache
 from types import ModuleType
 from typing import Any
 
-from outlay.hooks.frameworks import langgraph_tools
-from outlay.hooks.frameworks.langchain_tools import bound_tool, describe_tool
+from outlay.hooks.frameworks.langchain import runs
+from outlay.hooks.frameworks.langchain.tools import bound_tool, describe_tool
 from outlay.hooks.patching import Patcher, require
 from outlay.modes import ASYNC, BLOCKING, Mode, run_blocking
 from outlay.runtime import runtime
@@ -69,7 +69,7 @@ async def _prepare(
     if len(names) == 1 and output_format.get("kwargs", {}).get("method") == "function_calling":
         return options, runtime.tools.known.expecting(certain=[Tool(names[0], "read")])
 
-    graph = langgraph_tools.running.get()
+    graph = runs.running.get()
     own, parents = (graph.own, graph.parents) if graph else ({}, {})
     certain, likely, shown = list[Tool](), list[Tool](), []
     for name, tool in zip(names, tools, strict=True):

@@ -6,9 +6,9 @@ from contextlib import contextmanager
 from types import ModuleType
 from typing import Any
 
-from outlay.hooks.frameworks import langgraph_tools
 from outlay.hooks.frameworks.agents import explanation, open_agent
-from outlay.hooks.frameworks.langchain_tools import calling_tool
+from outlay.hooks.frameworks.langchain import runs
+from outlay.hooks.frameworks.langchain.tools import calling_tool
 from outlay.hooks.patching import Patcher, require
 from outlay.modes import Mode
 from outlay.runtime import runtime
@@ -24,7 +24,7 @@ def install(patcher: Patcher, main: ModuleType) -> None:
     graph = require(main, "Pregel")
     patcher.wrap(graph, "stream", _stream, expects=["input", "config", "stream_mode"])
     patcher.wrap(graph, "astream", _astream, expects=["input", "config", "stream_mode"])
-    patcher.wrap(graph, "as_tool", langgraph_tools.as_tool)
+    patcher.wrap(graph, "as_tool", runs.as_tool)
 
 
 class _GraphRun:
@@ -39,7 +39,7 @@ class _GraphRun:
         node = config["metadata"].get("langgraph_node")
         self._name = graph.name if graph.name != _UNNAMED else tool or node or _UNNAMED
         self.is_node = bool(node) and not tool
-        self._tools = langgraph_tools.GraphTools(graph, self.is_node)
+        self._tools = runs.GraphTools(graph, self.is_node)
         self._yields_states = kwargs.get("stream_mode") in (None, "values")
         self._last_state: Any = None
         self._opened: OpenScopes

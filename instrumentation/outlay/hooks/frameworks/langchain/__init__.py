@@ -1,0 +1,1 @@
+"""LangChain and LangGraph, which share their tools and their models."""
