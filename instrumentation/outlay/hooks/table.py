@@ -164,15 +164,19 @@ SDKS = (
     ),
 )
 
+_EXECUTOR_METHODS = tuple(
+    f"AgentExecutor.{name}" for name in ("invoke", "ainvoke", "stream", "astream", "iter")
+)
+
 FRAMEWORKS = (
     Row(
         "agents",
         TOOL_CAPS + AGENT_SCOPES,
         {
-            "agents.run": "frameworks.openai_agents:install",
-            "agents": "frameworks.openai_agents_tools:install",
+            "agents": "frameworks.openai_agents:install",
+            "agents.mcp.util": "frameworks.openai_agents:install_mcp",
         },
-        versions=">=0.30,<1",
+        versions=">=0.10.5,<1",
         distribution="openai-agents",
         entry_points=(
             "agents.run:Runner.run",
@@ -187,16 +191,37 @@ FRAMEWORKS = (
             "langchain_core.tools.base": "frameworks.langchain.tools:install",
             "langchain_core.language_models.chat_models": "frameworks.langchain.models:install",
         },
-        versions=">=1,<2",
+        versions=">=0.3,<2",
         distribution="langchain-core",
         entry_points=("langchain_core.tools:BaseTool.run", "langchain_core.tools:BaseTool.arun"),
+    ),
+    Row(
+        "langchain",
+        TOOL_CAPS + AGENT_SCOPES,
+        {},
+        optional_hooks={
+            "langchain.agents.agent": "frameworks.langchain.executor:install",
+            "langchain.tools.tool_node": "frameworks.langchain.graphs:install_langchains_tool_node",
+        },
+        versions=">=0.3,<2",
+        entry_points=tuple(f"langchain.agents.agent:{each}" for each in _EXECUTOR_METHODS),
+    ),
+    Row(
+        "langchain_classic",
+        TOOL_CAPS + AGENT_SCOPES,
+        {"langchain_classic.agents.agent": "frameworks.langchain.executor:install"},
+        versions=">=1,<2",
+        distribution="langchain-classic",
+        entry_points=tuple(f"langchain_classic.agents.agent:{each}" for each in _EXECUTOR_METHODS),
     ),
     Row(
         "langgraph",
         TOOL_CAPS + AGENT_SCOPES,
         {"langgraph.pregel.main": "frameworks.langchain.graphs:install"},
-        optional_hooks={"langgraph.prebuilt.tool_node": "frameworks.langchain.runs:install"},
-        versions=">=1,<2",
+        optional_hooks={
+            "langgraph.prebuilt.tool_node": "frameworks.langchain.graphs:install_tool_node"
+        },
+        versions=">=0.6,<2",
         entry_points=("langgraph.pregel:Pregel.stream", "langgraph.pregel:Pregel.astream"),
     ),
     Row(

@@ -1,65 +1,98 @@
-"""Scopes for LangGraph, and so for LangChain's agents: each run of a graph, at any depth."""
+"""LangGraph, and so LangChain's `create_agent`: each run of a graph, and its tool nodes."""
 
 import sys
-from collections.abc import AsyncGenerator, Generator, Iterator
-from contextlib import contextmanager
+from collections.abc import AsyncGenerator, Generator
+from importlib import import_module
 from types import ModuleType
 from typing import Any
 
-from outlay.hooks.frameworks.agents import explanation, open_agent
-from outlay.hooks.frameworks.langchain import runs
-from outlay.hooks.frameworks.langchain.tools import calling_tool
+from outlay.hooks.frameworks.agents import explanation
+from outlay.hooks.frameworks.langchain.runs import AgentRun, config_in
+from outlay.hooks.frameworks.langchain.tools import loaded_class
 from outlay.hooks.patching import Patcher, require
-from outlay.modes import Mode
+from outlay.modes import ASYNC, BLOCKING, Mode, in_mode
 from outlay.runtime import runtime
 from outlay.scopes import generators
-from outlay.scopes.current import Inside
-from outlay.scopes.opening import OpenScopes, refusal_in
-
-_UNNAMED = "LangGraph"
+from outlay.scopes.opening import refusal_in
+from outlay.tools import approval
+from outlay.tools.decorator import DECLARATION
+from outlay.tools.known import REQUEST_BUDGET, Tool
 
 
 def install(patcher: Patcher, main: ModuleType) -> None:
-    """`invoke`, `batch` and the streams of events all come down to these two."""
-    graph = require(main, "Pregel")
+    require(main, "ensure_config", ["configs"])
+    require(main, "PregelNode", ["bound"])
+    for name in ("GraphBubbleUp", "GraphInterrupt"):
+        require(import_module("langgraph.errors"), name)
+    graph = require(main, "Pregel", ["nodes", "config", "name"])
+    # `invoke`, `batch` and the streams of events all call one of these two.
     patcher.wrap(graph, "stream", _stream, expects=["input", "config", "stream_mode"])
     patcher.wrap(graph, "astream", _astream, expects=["input", "config", "stream_mode"])
-    patcher.wrap(graph, "as_tool", runs.as_tool)
+    patcher.wrap(graph, "as_tool", _as_tool)
 
 
-class _GraphRun:
-    """A stream belongs to the scope that it was made in, and is opened when it is first read."""
+def install_tool_node(patcher: Patcher, module: ModuleType) -> None:
+    _patch_tool_node(patcher, require(module, "ToolNode"))
+
+
+def install_langchains_tool_node(patcher: Patcher, module: ModuleType) -> None:
+    """LangChain 1.0.0 to 1.0.2 have a tool node of their own. Later releases use LangGraph's."""
+    if hasattr(module, "_ToolNode"):
+        _patch_tool_node(patcher, module._ToolNode)
+
+
+def _patch_tool_node(patcher: Patcher, node: Any) -> None:
+    require(node([]), "tools_by_name")  # In some releases only an instance has it.
+    patcher.wrap(node, "_run_one", in_mode(BLOCKING, _run_tool_call), expects=["call"])
+    patcher.wrap(node, "_arun_one", in_mode(ASYNC, _run_tool_call), expects=["call"])
+
+
+def _tools_in(graph: Any) -> dict[str, Any]:
+    """By name, the tools in the graph's own tool nodes."""
+    kinds = (
+        loaded_class("langgraph.prebuilt.tool_node", "ToolNode"),
+        loaded_class("langchain.tools.tool_node", "_ToolNode"),
+    )
+    nodes = [node.bound for node in graph.nodes.values() if isinstance(node.bound, kinds)]
+    return {name: tool for node in nodes for name, tool in node.tools_by_name.items()}
+
+
+def _as_tool(original: Any, graph: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """Calling an agent counts as a read, because its own tools are charged."""
+    tool = original(graph, *args, **kwargs)
+    if _tools_in(graph):
+        setattr(tool.func, DECLARATION, Tool(tool.name, "read"))
+    return tool
+
+
+async def _run_tool_call(
+    mode: Mode, original: Any, node: Any, /, call: Any, *args: Any, **kwargs: Any
+) -> Any:
+    """Answer `request_budget`, which the model was offered although the node does not have it."""
+    if call["name"] != REQUEST_BUDGET or REQUEST_BUDGET in node.tools_by_name:
+        return await mode.call(original, node, call, *args, **kwargs)
+    from langchain_core.messages import ToolMessage
+
+    verdict = await approval.request_budget(mode, runtime.tools, call["args"])
+    return ToolMessage(verdict, tool_call_id=call["id"], name=REQUEST_BUDGET)
+
+
+class _GraphRun(AgentRun):
+    """A run that keeps its latest state, so that a subgraph that runs out can still return it."""
 
     def __init__(self, graph: Any, args: Any, kwargs: Any) -> None:
-        given = args[1] if len(args) > 1 else kwargs.get("config")
-        config = sys.modules["langgraph.pregel.main"].ensure_config(graph.config, given)
-        self._made_in = runtime.scopes.snapshot()
-        self._thread_id = config["configurable"].get("thread_id")
-        tool = calling_tool()
-        node = config["metadata"].get("langgraph_node")
-        self._name = graph.name if graph.name != _UNNAMED else tool or node or _UNNAMED
-        self.is_node = bool(node) and not tool
-        self._tools = runs.GraphTools(graph, self.is_node)
+        ensure_config = sys.modules["langgraph.pregel.main"].ensure_config
+        config = ensure_config(graph.config, config_in(args, kwargs))
+        super().__init__(graph, "LangGraph", _tools_in(graph), config)
         self._yields_states = kwargs.get("stream_mode") in (None, "values")
         self._last_state: Any = None
-        self._opened: OpenScopes
-
-    @contextmanager
-    def inside(self) -> Iterator[None]:
-        with self._opened.inside(), self._tools.in_use():
-            yield
-
-    async def begin(self, mode: Mode) -> "_GraphRun":
-        with Inside(self._made_in or runtime.scopes.snapshot()):
-            self._opened = await open_agent(mode, self._name, self._thread_id)
-        return self
 
     def close(self, error: BaseException | None = None) -> None:
-        # An interrupt, or a command to the parent graph, travels as an exception.
-        is_signal = isinstance(error, sys.modules["langgraph.errors"].GraphBubbleUp)
-        self._opened.close(None if is_signal else error)
+        # An interrupt, or a command to the parent graph, is an exception but not a failure.
+        is_signal = isinstance(error, loaded_class("langgraph.errors", "GraphBubbleUp"))
+        super().close(None if is_signal else error)
 
-    def seen(self, chunk: Any) -> Any:
+    def remember(self, chunk: Any) -> Any:
         match chunk:
             case ("values", {"messages": _}):
                 self._last_state = chunk
@@ -67,57 +100,59 @@ class _GraphRun:
                 self._last_state = chunk
         return chunk
 
-    def last_word(self, error: Exception) -> Any:
-        """The state so far and an explanation, for the parent of a node that has run out.
+    def final_state(self, error: Exception) -> Any:
+        """The state so far, with a last message that says that the subgraph's budget ran out.
 
-        Raises the error if it is another, or if the state has no place for a message.
+        Raises the error if that is not what happened, or if no message can be added.
         """
+        from langchain_core.messages import AIMessage
+
         refusal, words = refusal_in(error), explanation(error)
-        if not (words and refusal and refusal.scope == "thread" and self._last_state):
+        is_own_limit = refusal is not None and refusal.scope == "thread"
+        if not (words and is_own_limit and self._last_state):
             raise error
         is_labelled = isinstance(self._last_state, tuple)
         state = self._last_state[1] if is_labelled else self._last_state
         messages = state["messages"]
-        if not isinstance(messages, list) or any(_calls_tools(last) for last in messages[-1:]):
+        if not isinstance(messages, list) or any(map(_calls_tools, messages[-1:])):
             raise error
-        message = sys.modules["langchain_core.messages"].AIMessage(words, name=self._name)
-        state = {**state, "messages": [*messages, message]}
+        state = {**state, "messages": [*messages, AIMessage(words, name=self.name)]}
         return ("values", state) if is_labelled else state
 
 
 def _calls_tools(message: Any) -> bool:
-    """Providers reject a history in which a tool call has no result."""
+    """Providers reject a history in which such a message is not followed by the tools' results."""
     return bool(getattr(message, "tool_calls", None))
 
 
 def _stream(original: Any, graph: Any, /, *args: Any, **kwargs: Any) -> Generator[Any, Any, Any]:
     run = _GraphRun(graph, args, kwargs)
     chunks = generators.in_scope(original(graph, *args, **kwargs), run.begin)
-    return _with_last_word(run, chunks) if run.is_node else chunks
+    return _with_final_state(run, chunks) if run.is_node else chunks
 
 
 def _astream(original: Any, graph: Any, /, *args: Any, **kwargs: Any) -> AsyncGenerator[Any, Any]:
     run = _GraphRun(graph, args, kwargs)
     chunks = generators.in_scope_async(original(graph, *args, **kwargs), run.begin)
-    return _with_last_word_async(run, chunks) if run.is_node else chunks
+    return _with_final_state_async(run, chunks) if run.is_node else chunks
 
 
-def _with_last_word(run: _GraphRun, chunks: Generator[Any, Any, Any]) -> Generator[Any, Any, Any]:
+def _with_final_state(run: _GraphRun, chunks: Generator[Any, Any, Any]) -> Generator[Any, Any, Any]:
     try:
-        yield from map(run.seen, chunks)
+        yield from map(run.remember, chunks)
     except Exception as error:
-        yield run.last_word(error)
+        yield run.final_state(error)
     finally:
         chunks.close()
 
 
-async def _with_last_word_async(
+async def _with_final_state_async(
     run: _GraphRun, chunks: AsyncGenerator[Any, Any]
 ) -> AsyncGenerator[Any, Any]:
     try:
         async for chunk in chunks:
-            yield run.seen(chunk)
+            yield run.remember(chunk)
     except Exception as error:
-        yield run.last_word(error)
+        yield run.final_state(error)
     finally:
         await chunks.aclose()

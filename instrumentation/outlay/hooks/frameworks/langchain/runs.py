@@ -1,65 +1,58 @@
-"""LangGraph's ToolNodes: which tools a graph runs in them, and their answer to `request_budget`."""
+"""One run of an agent, be it a graph or an AgentExecutor: its scope, and the tools that it runs."""
 
-import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
-from types import ModuleType
-from typing import Any
+from typing import Any, Self
 
-from outlay.hooks.patching import Patcher, require
-from outlay.modes import ASYNC, BLOCKING, Mode, in_mode
+from outlay.hooks.frameworks.agents import open_agent
+from outlay.hooks.frameworks.langchain.tools import calling_tool
+from outlay.modes import Mode
 from outlay.runtime import runtime
-from outlay.tools import approval
-from outlay.tools.decorator import DECLARATION
-from outlay.tools.known import REQUEST_BUDGET, Tool
+from outlay.scopes.current import Inside
+from outlay.scopes.opening import OpenScopes
 
 
-class GraphTools:
-    """By name, the tools in a graph's own ToolNodes, and in those of the graphs around it."""
+class AgentRun:
+    """A stream belongs to the scope that it was made in, but begins only when it is first read."""
 
-    def __init__(self, graph: Any, is_node: bool) -> None:
-        parent = running.get() if is_node else None
-        self.own = _tools_in(graph)
-        self.parents: dict[str, Any] = parent.parents | parent.own if parent else {}
+    def __init__(
+        self, agent: Any, default_name: str, tools: Mapping[str, Any], config: Mapping[str, Any]
+    ) -> None:
+        tool, node = calling_tool(), config["metadata"].get("langgraph_node")
+        is_named = agent.name not in (None, default_name)
+        self.agent = agent
+        self.name: str = agent.name if is_named else tool or node or default_name
+        self.is_node = bool(node) and not tool
+        self.tools = tools  # by name, those that the agent runs itself
+        # A graph around this one may run the tools that this one's model asks for.
+        outer = current_run.get() if self.is_node else None
+        self.outer_tools: dict[str, Any] = {**outer.outer_tools, **outer.tools} if outer else {}
+        self._thread_id = config["configurable"].get("thread_id")
+        self._made_in = runtime.scopes.snapshot()
+        self.scopes: OpenScopes
+
+    async def begin(self, mode: Mode) -> Self:
+        with Inside(self._made_in or runtime.scopes.snapshot()):
+            self.scopes = await open_agent(mode, self.name, self._thread_id)
+        return self
 
     @contextmanager
-    def in_use(self) -> Iterator[None]:
-        token = running.set(self)
+    def inside(self) -> Iterator[None]:
+        token = current_run.set(self)
         try:
-            yield
+            with self.scopes.inside():
+                yield
         finally:
-            running.reset(token)
+            current_run.reset(token)
+
+    def close(self, error: BaseException | None = None) -> None:
+        self.scopes.close(error)
 
 
-running: ContextVar[GraphTools | None] = ContextVar("outlay_graph_tools", default=None)
+current_run: ContextVar[AgentRun | None] = ContextVar("outlay_langchain_run", default=None)
 
 
-def install(patcher: Patcher, module: ModuleType) -> None:
-    node = require(module, "ToolNode")
-    patcher.wrap(node, "_run_one", in_mode(BLOCKING, _run_one), expects=("call",))
-    patcher.wrap(node, "_arun_one", in_mode(ASYNC, _run_one), expects=("call",))
-
-
-def _tools_in(graph: Any) -> dict[str, Any]:
-    kind = getattr(sys.modules.get("langgraph.prebuilt.tool_node"), "ToolNode", ())
-    nodes = [node.bound for node in graph.nodes.values() if isinstance(node.bound, kind)]
-    return {name: tool for node in nodes for name, tool in node.tools_by_name.items()}
-
-
-def as_tool(original: Any, graph: Any, /, *args: Any, **kwargs: Any) -> Any:
-    """An agent is no effect in itself: its own tools are charged."""
-    tool = original(graph, *args, **kwargs)
-    if _tools_in(graph):
-        setattr(tool.func, DECLARATION, Tool(tool.name, "read"))
-    return tool
-
-
-async def _run_one(mode: Mode, original: Any, node: Any, /, *args: Any, **kwargs: Any) -> Any:
-    call = args[0] if args else kwargs["call"]
-    if call["name"] != REQUEST_BUDGET or REQUEST_BUDGET in node.tools_by_name:
-        return await mode.call(original, node, *args, **kwargs)
-    from langchain_core.messages import ToolMessage
-
-    result = await approval.request_budget(mode, runtime.tools, call["args"])
-    return ToolMessage(result, tool_call_id=call["id"], name=REQUEST_BUDGET)
+def config_in(args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Any:
+    """The config that was given to a method such as `invoke(input, config)`."""
+    return args[1] if len(args) > 1 else kwargs.get("config")

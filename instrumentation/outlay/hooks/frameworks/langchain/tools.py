@@ -1,5 +1,6 @@
-"""Calls of LangChain's tools, whether LangGraph or the program itself makes them."""
+"""Charges the calls of LangChain's tools, whether an agent or the program itself makes them."""
 
+import inspect
 import sys
 from contextlib import suppress
 from contextvars import ContextVar
@@ -18,109 +19,147 @@ from outlay.tools.known import Registry, Tool, annotated_effect
 from outlay.tools.notices import ToolRefusal
 from outlay.tools.operations import Operation, Paused
 
-# What has been bound to models: LangChain's tools, and plain functions, which it never runs.
+# AgentExecutor runs these to tell the model of an unknown tool, or of a reply that it cannot parse.
+_ERROR_REPORTERS = {
+    f"{package}.agents.{name}"
+    for package in ("langchain", "langchain_classic")
+    for name in ("tools.InvalidTool", "agent.ExceptionTool")
+}
+
+# What has been bound to models. LangChain never runs a plain function, so the two are kept apart.
 _tools, _functions = Registry(), Registry()
 
-# The tool that is running, and how deep in the tree it was called.
+# The name of the tool that is running, and the depth of the scope that it was called in.
 _running: ContextVar[tuple[str, int] | None] = ContextVar("outlay_langchain_tool", default=None)
 
 
 def install(patcher: Patcher, module: ModuleType) -> None:
     base = require(module, "BaseTool")
-    require(base, "_filter_injected_args")
+    for name in ("_run", "_arun", "get_input_schema"):
+        require(base, name)
+    if not hasattr(base, "_filter_injected_args"):
+        require(module, "_is_injected_arg_type")
     patcher.wrap(base, "run", in_mode(BLOCKING, _run), expects=("tool_input", "tool_call_id"))
     patcher.wrap(base, "arun", in_mode(ASYNC, _run), expects=("tool_input", "tool_call_id"))
+
     converters = import_module("langchain_core.utils.function_calling")
-    patcher.wrap(converters, "_format_tool_to_openai_function", _bind_tool, expects=("tool",))
-    patcher.wrap(converters, "_convert_python_function_to_openai_function", _bind_function)
+    for name, hook, parameter in (
+        ("format_tool_to_openai_function", _bind_tool, "tool"),
+        ("convert_python_function_to_openai_function", _bind_function, "function"),
+    ):
+        # These were made private during 0.3, and since then the public names are not called.
+        in_use = f"_{name}" if hasattr(converters, f"_{name}") else name
+        patcher.wrap(converters, in_use, hook, expects=[parameter])
 
 
 def describe_tool(tool: Any) -> Tool:
-    metadata = tool.metadata or {}
+    metadata, kind = tool.metadata or {}, type(tool)
     functions = getattr(tool, "func", True), getattr(tool, "coroutine", None)
-    # With no function, it is a schema for structured output.
-    if not any(functions) or "__handoff_destination" in metadata:
+    is_output_schema = not any(functions)
+    reports_error = f"{kind.__module__}.{kind.__name__}" in _ERROR_REPORTERS
+    if is_output_schema or reports_error or "__handoff_destination" in metadata:
         return Tool(tool.name, "read")
     described = describe(tool.name, *functions, tool._run, tool._arun)
+    # LangChain's own MCP adapter, and the separate package that came before it.
     if isinstance(listed := metadata.get("mcp"), dict):
         hints = listed.get("tool", {}).get("annotations", {})
         effect = annotated_effect(hints.get("read_only_hint"), hints.get("destructive_hint"))
-        return replace(described, effect=effect, over_mcp=True)
-    return described
+    elif getattr(functions[1], "__module__", None) == "langchain_mcp_adapters.tools":
+        effect = annotated_effect(metadata.get("readOnlyHint"), metadata.get("destructiveHint"))
+    else:
+        return described
+    return replace(described, effect=effect, over_mcp=True)
 
 
 def bound_tool(name: str) -> Tool | None:
-    """The LangChain tool that the model knows by this name, unless that is in doubt."""
+    """The LangChain tool of this name, unless the model may mean a plain function by it."""
     return None if _functions.get(name) else _tools.get(name)
 
 
 def calling_tool() -> str | None:
-    """The tool that the caller is in, unless it is in an agent that the tool started."""
-    tool = _running.get()
-    return tool[0] if tool and tool[1] == runtime.scopes.current().depth else None
+    """The name of the tool that the caller is in, unless it is in an agent that the tool runs."""
+    name, depth = _running.get() or (None, None)
+    return name if depth == runtime.scopes.current().depth else None
 
 
-def _bind_tool(original: Any, /, *args: Any, **kwargs: Any) -> Any:
-    [tool] = args or kwargs.values()
+def _bind_tool(original: Any, /, tool: Any, *args: Any, **kwargs: Any) -> Any:
     _tools.add(describe_tool(tool), tool)
-    return original(*args, **kwargs)
+    return original(tool, *args, **kwargs)
 
 
-def _bind_function(original: Any, /, *args: Any, **kwargs: Any) -> Any:
-    [function] = args or kwargs.values()
-    schema = original(*args, **kwargs)
-    with suppress(TypeError):  # not every callable can be referred to weakly
+def _bind_function(original: Any, /, function: Any, *args: Any, **kwargs: Any) -> Any:
+    schema = original(function, *args, **kwargs)
+    with suppress(TypeError):  # Not every callable can be referred to weakly.
         _functions.add(Tool(schema["name"]), getattr(function, "__func__", function))
     return schema
 
 
-async def _run(mode: Mode, original: Any, tool: Any, /, *args: Any, **kwargs: Any) -> Any:
-    token = _running.set((tool.name, runtime.scopes.current().depth))
-    try:
-        return await _call(mode, original, tool, *args, **kwargs)
-    finally:
-        _running.reset(token)
-
-
-async def _call(
+async def _run(
     mode: Mode, original: Any, tool: Any, /, tool_input: Any, *args: Any, **kwargs: Any
 ) -> Any:
-    is_named = isinstance(tool_input, dict)
-    arguments = tool._filter_injected_args(tool_input) if is_named else {"": tool_input}
-    # With no call id, it is the program that called the tool, and no model.
+    has_names = isinstance(tool_input, dict)
+    arguments = _without_injected(tool, tool_input) if has_names else {"": tool_input}
+    # Only a caller that gives the id of the model's call expects a message back.
     described, call_id = describe_tool(tool), kwargs.get("tool_call_id")
 
     async def execute(operation: Operation) -> Any:
         sent = tool_input
-        is_ours = operation.is_capped and await runtime.tools.may_supply_key(mode, tool.name)
-        if is_named and is_ours and _takes_key(tool):
+        may_supply = operation.is_capped and await runtime.tools.may_supply_key(mode, tool.name)
+        if has_names and may_supply and _takes_key(tool):
             sent = tool_input | {KEY_PARAMETER: operation.key}
         try:
             return await mode.call(original, tool, sent, *args, **kwargs)
         except Exception as error:
-            graphs = sys.modules.get("langgraph.errors")
-            if graphs and isinstance(error, graphs.GraphInterrupt):
+            if isinstance(error, loaded_class("langgraph.errors", "GraphInterrupt")):
                 raise Paused(error) from None
             if call_id and (words := explanation(error)):
-                return _failure(words, tool, call_id)
+                return _error_message(words, tool, call_id)
             raise
 
-    if not _tools.get(tool.name):  # it was bound to its model before the guard was on
+    if not _tools.get(tool.name):  # It was bound to its model before the guard was on.
         _tools.add(described, tool)
-    result = await runtime.tools.perform(mode, "framework", described, arguments, execute, call_id)
+    token = _running.set((tool.name, runtime.scopes.current().depth))
+    try:
+        result = await runtime.tools.perform(
+            mode, "framework", described, arguments, execute, call_id
+        )
+    finally:
+        _running.reset(token)
     if not isinstance(result, ToolRefusal):
         return result
-    return str(result) if call_id is None else _failure(str(result), tool, call_id)
+    return str(result) if call_id is None else _error_message(str(result), tool, call_id)
 
 
-def _failure(text: str, tool: Any, call_id: str) -> Any:
-    from langchain_core.messages import ToolMessage
+def loaded_class(module: str, name: str) -> Any:
+    """A class for `isinstance`, which matches nothing if the program has not imported it."""
+    return getattr(sys.modules.get(module), name, ())
 
-    return ToolMessage(text, tool_call_id=call_id, name=tool.name, status="error")
+
+def _without_injected(tool: Any, arguments: dict[str, Any]) -> Any:
+    """What the framework adds, such as a graph's state, would give each retry another key."""
+    if hasattr(tool, "_filter_injected_args"):  # It was added during 1.0.
+        return tool._filter_injected_args(arguments)
+    is_injected = sys.modules["langchain_core.tools.base"]._is_injected_arg_type
+    try:
+        fields = inspect.signature(tool.get_input_schema()).parameters
+    except Exception:  # A tool can be run even if its type hints make no schema.
+        return arguments
+    injected = {name for name, field in fields.items() if is_injected(field.annotation)}
+    return {name: value for name, value in arguments.items() if name not in injected}
 
 
 def _takes_key(tool: Any) -> bool:
     schema = tool.args_schema
     if isinstance(schema, dict):
         return KEY_PARAMETER in schema.get("properties", ())
-    return KEY_PARAMETER in (getattr(schema, "model_fields", None) or tool.args)
+    # A model of pydantic 1 has `__fields__`. A tool with no schema works its arguments out.
+    fields = getattr(schema, "model_fields", None)
+    if fields is None:
+        fields = getattr(schema, "__fields__", None) or tool.args
+    return KEY_PARAMETER in fields
+
+
+def _error_message(text: str, tool: Any, call_id: str) -> Any:
+    from langchain_core.messages import ToolMessage
+
+    return ToolMessage(text, tool_call_id=call_id, name=tool.name, status="error")
