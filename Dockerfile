@@ -2,7 +2,7 @@
 ARG BASE=python:3.13-slim
 
 FROM ${BASE} AS build
-# The static shell with which an init container reads an agent image's own PYTHONPATH.
+# An init container uses this static shell to read the PYTHONPATH of an agent's image.
 RUN apt-get update && apt-get install --yes --no-install-recommends busybox-static
 COPY pyproject.toml README.md LICENSE NOTICE /source/
 COPY instrumentation /source/instrumentation

@@ -34,7 +34,7 @@ def test_a_count_gets_its_95th_percentile_and_a_tenth(fleet, group):
 def test_cost_and_tokens_have_room_for_the_last_hold(fleet, group):
     fleet().runs(20, Call(), Call())
     found = group()
-    # One bill of 1,000 and 100 tokens, then a hold of 1,050 and 500, and a tenth.
+    # One bill of 1,000 and 100 tokens, then a hold of 1,050 and 500. The cap adds a tenth.
     assert figures(found, "max_input_tokens") == [2000] * 4 + [2260, 0]
     assert figures(found, "max_output_tokens") == [200] * 4 + [660, 0]
     assert figures(found, "max_cost_nanos") == [2_400_000] * 4 + [3_580_000, 0]

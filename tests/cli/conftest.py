@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import pytest
 
 from outlay_sidecar.cli import execute
+from tests.launch.conftest import shell  # noqa: F401
 
 HOUSE_MODEL = """
 models:

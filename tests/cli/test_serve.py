@@ -1,20 +1,13 @@
 import re
-from contextlib import closing
 
 import httpx2
 import pytest
 
 from outlay_sidecar.cli import COMMANDS
-from tests.launch.harness import OUTLAY, PATIENCE, Shell
+from tests.launch.harness import OUTLAY, PATIENCE
 from tests.rig.programs import bound_socket, free_port
 
 SECRETS = {"OUTLAY_TOKEN": "agent-secret", "OUTLAY_ADMIN_TOKEN": "admin-secret"}
-
-
-@pytest.fixture
-def shell(tmp_path):
-    with closing(Shell(tmp_path)) as shell:
-        yield shell
 
 
 def serve(shell, env):

@@ -1,4 +1,4 @@
-"""A webhook that does to PYTHONPATH what the OpenTelemetry operator's does, once."""
+"""A stand-in for the OpenTelemetry operator's webhook, which puts its own folders on PYTHONPATH."""
 
 import base64
 import json

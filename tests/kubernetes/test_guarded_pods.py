@@ -9,9 +9,10 @@ import httpx2
 import pytest
 
 from tests.kubernetes.control_plane import Refused
-from tests.kubernetes.images import AGENT, OUTLAY, link_distribution
+from tests.kubernetes.images import AGENT, OUTLAY
 from tests.kubernetes.otel_operator import operator
 from tests.kubernetes.release import ROOT, agent_pod, runaway_pod
+from tests.launch.harness import link_packages
 from tests.rig.programs import eventually
 
 pytestmark = pytest.mark.usefixtures("release")
@@ -164,7 +165,7 @@ def test_an_image_that_has_outlay_is_guarded_once(cluster, namespace, node, prov
 
 @pytest.mark.parametrize("name", ["a-before-outlay", "z-after-outlay"])
 def test_beside_the_opentelemetry_operator(cluster, namespace, node, provider, tmp_path, name):
-    link_distribution("opentelemetry-distro", tmp_path)
+    link_packages(tmp_path, "opentelemetry-distro")
     exporters = [
         {"name": f"OTEL_{signal}_EXPORTER", "value": "console" if signal == "TRACES" else "none"}
         for signal in ("TRACES", "METRICS", "LOGS")

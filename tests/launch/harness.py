@@ -79,6 +79,12 @@ def foreign_python(folder, *packages):
     """A new virtual environment that has only these packages, linked from this one."""
     venv.create(folder, symlinks=True)
     [site] = folder.glob("lib/*/site-packages")
+    link_packages(site, *packages)
+    return folder / "bin/python"
+
+
+def link_packages(site, *packages):
+    """Installs packages and what they require, as links to this environment's copies."""
     for package in _with_requirements(packages):
         for file in package.files:
             if file.parts[0] == "..":
@@ -88,7 +94,6 @@ def foreign_python(folder, *packages):
             if not (site / part).exists() and part.name != "__pycache__":
                 (site / part).parent.mkdir(parents=True, exist_ok=True)
                 (site / part).symlink_to(package.locate_file(part))
-    return folder / "bin/python"
 
 
 def _with_requirements(requirements):

@@ -1,10 +1,10 @@
-{{/* Short enough that a StatefulSet's revision label still fits with a suffix. */}}
+{{/* The name is kept short, so that a StatefulSet's revision label still fits with a suffix. */}}
 {{- define "outlay.name" -}}
 {{- $name := contains "outlay" .Release.Name | ternary .Release.Name (print .Release.Name "-outlay") -}}
 {{- $name | replace "." "-" | trunc 45 | trimSuffix "-" -}}
 {{- end }}
 
-{{/* For resources that belong to no namespace. */}}
+{{/* The name for resources that belong to no namespace. */}}
 {{- define "outlay.clusterName" -}}
 {{ include "outlay.name" . }}.{{ .Release.Namespace }}
 {{- end }}

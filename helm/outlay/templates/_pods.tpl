@@ -37,7 +37,7 @@ securityContext: {{ toJson $root.Values.securityContext }}
 resources: {{ toJson (get $root.Values (last .)).resources }}
 terminationMessagePolicy: FallbackToLogsOnError
 lifecycle:
-  # Serve on until every node has taken this pod out of its Service.
+  # Keep serving until every node has taken this pod out of its Service.
   preStop: {sleep: {seconds: 5}}
 {{- end }}
 

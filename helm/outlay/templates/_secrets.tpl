@@ -4,7 +4,7 @@
 {{ last . | b64enc | default $stored | default (randAlphaNum 40 | b64enc) }}
 {{- end }}
 
-{{/* Running pods hold these, so a reinstall has to find them again. */}}
+{{/* Secrets outlive the release, because running pods still use them after a reinstall. */}}
 {{- define "outlay.keep" -}}
 annotations:
   helm.sh/resource-policy: keep

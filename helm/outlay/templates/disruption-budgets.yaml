@@ -1,5 +1,5 @@
 {{- if .Values.podDisruptionBudget.enabled }}
-{{- /* None for the one Redis pod, where it would only block a node's drain. */}}
+{{- /* Redis gets no budget. With a single pod, one would only block a node's drain. */}}
 {{- range $component := list "central" (.Values.injection.enabled | ternary "webhook" "") | compact }}
 ---
 apiVersion: policy/v1

@@ -39,7 +39,7 @@ spec:
 {{- end }}
 {{- if .Values.injection.enabled }}
 ---
-# From anywhere, since the API server is no pod that a selector could name.
+# The webhook admits any source, since the API server is not a pod that a selector could name.
 {{ include "outlay.networkPolicy" (list . "webhook") }}
 {{- end }}
 {{- end }}

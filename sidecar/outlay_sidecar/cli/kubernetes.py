@@ -3,11 +3,12 @@
 Each imports what it needs when it is called, so that `outlay --help` stays quick.
 """
 
-import logging
 from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Option
+
+from outlay_sidecar.cli.serve import start_logging
 
 _WEBHOOK_URL = Option(envvar="OUTLAY_WEBHOOK_URL")
 _WEBHOOK_CA = Option(envvar="OUTLAY_WEBHOOK_CA", help="The webhook's authority, as PEM.")
@@ -35,7 +36,7 @@ def webhook(
     from outlay_sidecar.kubernetes.config import load_config
     from outlay_sidecar.kubernetes.webhook import Certificate, CredentialSource, Webhook
 
-    _start_logging()
+    start_logging()
     api_server = ApiServer(api_host, api_port, service_account)
     credentials = CredentialSource(token, redis, redis_tls, policy)
     uvloop.run(Webhook(load_config(config), api_server, Certificate(tls), credentials).serve(port))
@@ -77,11 +78,6 @@ def pod_sidecar(
     from outlay_sidecar.kubernetes.credentials import WebhookClient
     from outlay_sidecar.kubernetes.pod_sidecar import PodSidecar
 
-    _start_logging()
+    start_logging()
     client = WebhookClient(webhook_url, webhook_ca, identity_file)
     uvloop.run(PodSidecar(client, state, refresh_seconds).serve(port, (metrics_host, metrics_port)))
-
-
-def _start_logging() -> None:
-    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
-    logging.getLogger("outlay").setLevel(logging.INFO)

@@ -23,6 +23,7 @@ from outlay_sidecar.embedded.paths import private_folder
 from outlay_sidecar.payload import payload_version, write_payload
 
 _PYTHON = re.compile(r"(python|pypy)[\d.]*t?")
+# These start the command that follows them. The runners do so after the word `run`.
 _WRAPPERS = {"env", "opentelemetry-instrument"}
 _RUNNERS = {"uv", "poetry", "pdm", "pipenv", "hatch", "pixi"}
 # One word of Python's flags, such as `-uXdev`: any that take no value, then one that does.
@@ -34,8 +35,9 @@ _OWNER_ONLY = ("OUTLAY_ADMIN_TOKEN", "OUTLAY_REDIS_URL")
 
 _KEYBOARD_SIGNALS = {signal.SIGINT, signal.SIGQUIT}
 _FORWARDED = _KEYBOARD_SIGNALS | {signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2}
+# The program would inherit these as ignored, unless they are reset.
 _IGNORED_BY_PYTHON = (signal.SIGPIPE, signal.SIGXFSZ)
-_SI_KERNEL = 0x80
+_SI_KERNEL = 0x80  # Linux's si_code for a signal from the kernel, as a terminal's are
 
 
 def service_name(command: Sequence[str]) -> str:

@@ -52,10 +52,7 @@ def serve(
     from outlay_sidecar.policy import PolicySource
     from outlay_sidecar.server import Options
 
-    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
-    for name in ("outlay", "outlay_sidecar"):
-        logging.getLogger(name).setLevel(logging.INFO)
-
+    start_logging()
     token, admin_token = variable("OUTLAY_TOKEN") or None, variable("OUTLAY_ADMIN_TOKEN") or None
     if token and token == admin_token:
         raise ConfigError(
@@ -73,6 +70,12 @@ def serve(
             log.warning("the policy sets no budget: only limits from flags and code apply")
         options = Options(redis_url, source, token, admin_token, ledger_metrics)
         uvloop.run(_serve_until_signalled(options, listener))
+
+
+def start_logging() -> None:
+    """Log as a server does: with times, and with Outlay's routine events."""
+    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
+    log.setLevel(logging.INFO)
 
 
 def _listen(host: str, port: int, loopback_only: bool) -> socket.socket:
