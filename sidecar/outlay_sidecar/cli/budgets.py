@@ -91,10 +91,7 @@ def _parse_by(pairs: list[str]) -> dict[str, str]:
 
 def _counter_rows(counter: dict[str, Any]) -> Iterator[list[str]]:
     """A counter has one row for each of its limits."""
-    spent, limits = counter["spent"], counter["limits"]
-    if "max_destructive" not in limits:
-        spent = spent | {"writes": spent["writes"] + spent["destructive"]}
-    for name, cap in limits.items():
+    for name, cap in counter["limits"].items():
         measure = name.removeprefix("max_")
         is_upper_bound = counter["upper_bound"] and measure.endswith(("_nanos", "_tokens"))
         yield [
@@ -103,7 +100,7 @@ def _counter_rows(counter: dict[str, Any]) -> Iterator[list[str]]:
             counter["window"] or "lifetime",
             limit_name(name),
             formatting.amount(name, cap),
-            ("<=" if is_upper_bound else "") + formatting.amount(name, spent[measure]),
+            ("<=" if is_upper_bound else "") + formatting.amount(name, counter["used"][name]),
             formatting.amount(name, counter["held"].get(measure, 0)),
             formatting.amount(name, counter["remaining"][name]),
             formatting.local_time(counter["resets_at"]) if counter["resets_at"] else "never",

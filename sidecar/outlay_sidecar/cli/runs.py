@@ -1,7 +1,7 @@
 """`outlay runs` and `outlay show`: list runs, and show one in full."""
 
 from collections.abc import Iterator
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
 import typer
 
@@ -9,9 +9,9 @@ from outlay_sidecar.cli.client import call, connect, path_segment
 from outlay_sidecar.cli.options import JsonFlag
 from outlay_sidecar.cli.output import print_json, print_line, print_table
 from outlay_sidecar.reports import formatting
+from outlay_sidecar.schema.messages import Status
 
 _Json = dict[str, Any]
-Status = Literal["running", "ok", "failed", "budget_exhausted", "awaiting_approval"]
 
 _SPEND_HEADINGS = (">cost", ">requests", ">input", ">output", ">writes", ">destructive")
 _COUNTED = ("model_requests", "input_tokens", "output_tokens", "writes", "destructive")

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 from outlay.protocol import LIMIT_NAMES
 from outlay_sidecar.schema.history import PastRun
+from outlay_sidecar.schema.views import writes_include_destructive
 
 # A past run's `used` and `needed` have one column for each limit.
 COLUMN = {limit: column for column, limit in enumerate(LIMIT_NAMES)}
@@ -66,11 +67,6 @@ def needed(runs: Iterable[PastRun], limit: str) -> list[int]:
 def count_runs(number: int, kind: str = "") -> str:
     """Say how many runs, as in `3 failed runs`."""
     return " ".join(filter(None, (f"{number:,}", kind, "run" if number == 1 else "runs")))
-
-
-def writes_include_destructive(caps: Caps) -> bool:
-    """Where a budget sets no destructive cap, those calls count as writes."""
-    return "max_writes" in caps and "max_destructive" not in caps
 
 
 def stopped(runs: list[PastRun], caps: Caps) -> list[PastRun]:

@@ -11,9 +11,9 @@ from outlay_sidecar.reports.calibration.runs import (
     Caps,
     ServiceRuns,
     stopped,
-    writes_include_destructive,
 )
 from outlay_sidecar.schema.history import PastRun
+from outlay_sidecar.schema.views import writes_include_destructive
 
 TOOL_LIMITS = ("max_writes", "max_destructive")
 

@@ -2,9 +2,10 @@
 
 from outlay.money import format_usd
 from outlay_sidecar.reports import formatting
-from outlay_sidecar.reports.calibration.runs import COST, count_runs, writes_include_destructive
+from outlay_sidecar.reports.calibration.runs import COST, count_runs
 from outlay_sidecar.reports.calibration.study import ServiceAdvice
 from outlay_sidecar.reports.calibration.what_if import Saving, WhatIf
+from outlay_sidecar.schema.views import writes_include_destructive
 
 SAVING_HEADINGS = (
     "service",
