@@ -6,9 +6,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
-import httpx2
 import msgspec
 import typer
 
@@ -23,6 +22,9 @@ from outlay_sidecar.reports.calibration.study import ServiceAdvice, Study, study
 from outlay_sidecar.reports.calibration.what_if import TOOL_LIMITS, what_if
 from outlay_sidecar.schema.history import History, PastRun
 from outlay_sidecar.schema.wording import limit_name
+
+if TYPE_CHECKING:
+    import httpx2
 
 _HEADINGS = ("limit", ">p50", ">p95", ">p99", ">max", ">recommended", ">would stop")
 _UNITS = {"m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
@@ -113,7 +115,7 @@ def _parse_caps(what_ifs: list[str]) -> dict[str, int]:
         raise ConfigError(f"--what-if: {error}") from None
 
 
-def _read_runs(client: httpx2.Client, since_ms: int) -> list[PastRun]:
+def _read_runs(client: "httpx2.Client", since_ms: int) -> list[PastRun]:
     runs: list[PastRun] = []
     cursor = None
     with _progress_bar() as advance:
@@ -125,7 +127,7 @@ def _read_runs(client: httpx2.Client, since_ms: int) -> list[PastRun]:
                 return runs
 
 
-def _read_page(client: httpx2.Client, since_ms: int, cursor: str | None) -> History:
+def _read_page(client: "httpx2.Client", since_ms: int, cursor: str | None) -> History:
     reply = call(client, "/v1/history", since_ms=since_ms, cursor=cursor)
     try:
         return msgspec.convert(reply, History)

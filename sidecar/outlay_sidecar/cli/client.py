@@ -1,17 +1,20 @@
 """How commands reach a sidecar: the one at OUTLAY_URL, or else one of their own."""
 
+from __future__ import annotations
+
 import logging
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
-from typing import Any, NamedTuple, NoReturn
+from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 from urllib.parse import quote
-
-import httpx2
 
 from outlay.errors import ConfigError, OutlayError, SidecarUnavailable
 from outlay.settings import DEFAULT_TIMEOUT_S, Settings, variable
 from outlay_sidecar.cli.options import policy_path
+
+if TYPE_CHECKING:  # it is slow to import, and `outlay --help` has no use for it
+    import httpx2
 
 _TIMEOUT_S = 30
 _ERRORS = {"invalid": ConfigError, "unavailable": SidecarUnavailable}
@@ -73,6 +76,8 @@ def connect_to_raise_caps(policy: Path | None = None) -> AbstractContextManager[
 
 
 def open_client(url: str, token: str | None, timeout_s: float) -> httpx2.Client:
+    import httpx2
+
     # With a transport of its own, a client ignores HTTP_PROXY, as the guard does.
     # Only https needs certificates, which are slow to load.
     if url.startswith("unix://"):
@@ -97,6 +102,8 @@ class _SidecarJson(dict[str, Any]):
 
 def call(client: httpx2.Client, path: str, body: Any = None, **query: Any) -> Any:
     """GET `path`, or POST `body` to it. Return the reply's JSON, or raise an OutlayError."""
+    import httpx2
+
     given = {name: value for name, value in query.items() if value is not None}
     try:
         response = client.request("GET" if body is None else "POST", path, json=body, params=given)
