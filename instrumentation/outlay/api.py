@@ -7,7 +7,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Any, Generic, Literal, Self, TypeVar, Unpack, overload
 
-from outlay import hooks, settings
+from outlay import hooks
 from outlay.errors import BudgetExhausted, ConfigError
 from outlay.hooks.context.tasks import inside_callers_block
 from outlay.limits import Limits, checked_attributes, checked_limits, checked_text
@@ -28,7 +28,7 @@ T = TypeVar("T")
 
 def _turn_on() -> None:
     """Limits that are set in code must bind even where nothing turned the guard on at start-up."""
-    if not runtime.client.is_started and (settings.variable("OUTLAY_URL") or hooks.is_active()):
+    if not runtime.client.is_started and (runtime.client.is_configured or hooks.is_active()):
         runtime.client.start()
         hooks.activate()
 

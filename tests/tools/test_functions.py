@@ -91,6 +91,13 @@ def test_an_unclassified_tool_is_destructive_and_logged_once(guarded, caplog):
     assert caplog.text.count(f'tools: {{write: ["{name}"]}}') == 1
 
 
+def test_a_program_that_clears_its_environment_keeps_its_cap(guarded, monkeypatch):
+    guarded(max_writes=1)
+    assert attempt("write") == "done"
+    monkeypatch.delenv("OUTLAY_URL")
+    assert outlay.is_refusal(attempt("write"))
+
+
 def test_a_read_needs_no_sidecar(guarded, monkeypatch):
     monkeypatch.setenv("OUTLAY_TIMEOUT", "2")
     handle = guarded(max_writes=3)

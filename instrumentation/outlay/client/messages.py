@@ -87,6 +87,11 @@ class Client:
     def is_started(self) -> bool:
         return self._channel is not None
 
+    @property
+    def is_configured(self) -> bool:
+        """Whether there is a sidecar. A program that clears its environment does not lose it."""
+        return self.is_started or bool(settings.variable("OUTLAY_URL"))
+
     @cached_property
     def settings(self) -> settings.Settings:
         return settings.Settings.from_environment()

@@ -8,7 +8,6 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Literal, TypeVar
 
-from outlay import settings
 from outlay.client.messages import Client
 from outlay.errors import BudgetExhausted, ConfigError
 from outlay.modes import Mode
@@ -100,7 +99,7 @@ class Tools:
         if outer and outer.covers(layer, tool):
             outer.layers.append(layer)
             return await self._execute(outer, layer, execute)
-        if layer in ("decorator", "dispatcher") and not _has_sidecar():
+        if layer in ("decorator", "dispatcher") and not self.client.is_configured:
             # A program that uses Outlay's decorator must still run without Outlay.
             free = Operation(self.client, tool, "read", arguments, self._unguarded_run, [layer])
             return await self._execute(free, layer, execute)
@@ -119,7 +118,7 @@ class Tools:
 
     async def skip(self, mode: Mode, name: str) -> None:
         """A call will not run because its arguments are wrong, so the gate must not charge it."""
-        if _has_sidecar():
+        if self.client.is_configured:
             self.gate.hand_over((await self.scopes.resolve(mode)).run_id, name)
 
     def running(self, asked_by: str) -> Operation:
@@ -200,7 +199,3 @@ class Tools:
             "outlay.tool.effect": operation.effect,
         }
         return self.tracer.current(f"execute_tool {operation.tool.name}", attributes)
-
-
-def _has_sidecar() -> bool:
-    return bool(settings.variable("OUTLAY_URL"))
