@@ -250,22 +250,22 @@ CONTEXT = (
     Row("os", MODEL_CALLS, {"os": "context.commands:install_system"}),
     Row("subprocess", MODEL_CALLS, {"subprocess": "context.commands:install_subprocess"}),
     Row("uvloop", MODEL_CALLS, {"uvloop": "context.commands:install_uvloop"}),
-    Row("threading", MODEL_CALLS, {"threading": "context.threads:install_threads"}),
+    Row("threading", MODEL_CALLS, {"threading": "context.workers:install_threads"}),
     Row(
         "concurrent",
         MODEL_CALLS,
         {
-            "concurrent.futures._base": "context.threads:install_callbacks",
-            "concurrent.futures.thread": "context.threads:install_executors",
-            "concurrent.futures.process": "context.processes:install_executors",
+            "concurrent.futures._base": "context.workers:install_callbacks",
+            "concurrent.futures.thread": "context.workers:install_thread_executors",
+            "concurrent.futures.process": "context.workers:install_process_executors",
         },
     ),
     Row(
         "multiprocessing",
         MODEL_CALLS,
         {
-            "multiprocessing.process": "context.processes:install_processes",
-            "multiprocessing.pool": "context.processes:install_pools",
+            "multiprocessing.process": "context.workers:install_processes",
+            "multiprocessing.pool": "context.workers:install_pools",
         },
     ),
     Row("http", BAGGAGE, {"http.client": "context.clients:install_http_client"}),
