@@ -8,37 +8,29 @@ import time
 from collections.abc import Callable, Coroutine
 from concurrent.futures import Future, wait
 from functools import wraps
-from typing import Any, Protocol, TypeVar
+from typing import Any, TypeVar
 
 T = TypeVar("T")
 
 
-class Mode(Protocol):
-    blocking: bool
+class Mode:
+    """How a blocking caller waits. None of these coroutines ever suspends."""
 
-    async def call(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-        """Call a function that is plain for blocking callers and a coroutine for async ones."""
-
-    async def sleep(self, seconds: float) -> None: ...
-
-    async def wait(self, future: Future[Any], seconds: float) -> None:
-        """Return when the future is done or the time is up."""
-
-
-class _Blocking:
     blocking = True
 
     async def call(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        """Call a function that is plain for blocking callers and a coroutine for async ones."""
         return function(*args, **kwargs)
 
     async def sleep(self, seconds: float) -> None:
         time.sleep(seconds)
 
     async def wait(self, future: Future[Any], seconds: float) -> None:
+        """Return when the future is done or the time is up."""
         wait([future], seconds)
 
 
-class _Async:
+class _Async(Mode):
     blocking = False
 
     async def call(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
@@ -72,7 +64,7 @@ def _in_asyncio() -> bool:
     return asyncio._get_running_loop() is not None
 
 
-BLOCKING: Mode = _Blocking()
+BLOCKING = Mode()
 ASYNC: Mode = _Async()
 
 
