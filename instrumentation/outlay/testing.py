@@ -12,6 +12,7 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
+from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Unpack
 
@@ -83,17 +84,22 @@ def outlay_rehearsal(
 
             checked, token = checked_limits(limits), os.urandom(16).hex()
             text = Path(policy).read_text(encoding="utf-8") if policy else ""
-            orders = {"policy": text, "origin": str(policy), "approve": approve, "token": token}
-            port = stack.enter_context(_sidecar(orders, tmp_path_factory.mktemp("outlay")))
+            settings = {"policy": text, "origin": str(policy), "approve": approve, "token": token}
+            port = stack.enter_context(_sidecar(settings, tmp_path_factory.mktemp("outlay")))
             return Rehearsal(stack.enter_context(_guarded_run(port, checked)), port, token)
 
         yield start
 
 
 @contextmanager
-def _sidecar(orders: dict[str, Any], home: Path) -> Iterator[int]:
+def _sidecar(settings: dict[str, Any], home: Path) -> Iterator[int]:
     from outlay.errors import ConfigError
 
+    if not find_spec("outlay_sidecar"):
+        raise ConfigError(
+            "outlay_rehearsal runs a sidecar, and only the guard is installed. Install the whole "
+            "of Outlay in place of outlay-instrumentation."
+        )
     # Nothing of a rehearsal may reach the real ledger or the real telemetry.
     inherited = {k: v for k, v in os.environ.items() if not k.startswith(("OUTLAY_", "OTEL_"))}
     with subprocess.Popen(
@@ -104,7 +110,7 @@ def _sidecar(orders: dict[str, Any], home: Path) -> Iterator[int]:
         text=True,
     ) as process:
         assert process.stdin and process.stdout
-        print(json.dumps(orders), file=process.stdin, flush=True)
+        print(json.dumps(settings), file=process.stdin, flush=True)
         started = json.loads(process.stdout.readline() or "{}")
         if "port" not in started:
             raise ConfigError(started.get("error", "The sidecar did not start: see its stderr."))
