@@ -144,3 +144,11 @@ def test_a_trusting_service_spends_its_callers_budget(guarded, sidecar, provider
             ask(provider.url)
             assert httpx2.get(url, timeout=60).text == "ancestor front"
     assert (requests_in(ledger.record("job")), provider.calls) == ({"remote": 2}, 3)
+
+
+@pytest.mark.parametrize("client", CLIENTS)
+def test_with_no_host_listed_a_request_is_left_alone(client, guarded, services, monkeypatch):
+    guarded()
+    outlay.remaining()  # by which the process learns the policy's rules
+    monkeypatch.setattr("outlay.hooks.context.clients._baggage_for", pytest.fail)
+    assert CLIENTS[client](services[0], {}) == ""
