@@ -19,7 +19,7 @@ def python_with(*requirements):
     with FileLock(f"{folder}.lock"):
         if not (ready.exists() and python.exists()):
             _uv("venv", "--clear", "--python", sys.executable, folder)
-            _uv("pip", "install", "--python", python, *requirements)
+            _uv("pip", "install", "--compile-bytecode", "--python", python, *requirements)
             ready.touch()
     return python
 

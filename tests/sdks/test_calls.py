@@ -184,6 +184,7 @@ OTHER_ENDPOINTS = {
 }
 
 
+@pytest.mark.filterwarnings("ignore:deprecated$:DeprecationWarning")  # the completions endpoint
 @pytest.mark.parametrize("endpoint", OTHER_ENDPOINTS)
 def test_other_endpoints_are_metered(endpoint, guarded, provider, gpt):
     run = guarded(POLICY, max_model_requests=1)

@@ -34,6 +34,7 @@ def client_of(kind, server):
     return kind(api_key="key", base_url=server.url, websocket_base_url=server.url + "/v1")
 
 
+@pytest.mark.filterwarnings("ignore:Live Interactions usage")
 async def test_under_a_cost_limit_no_socket_opens(guarded, server):
     guarded(POLICY, max_cost=5)
     blocking, asynchronous = client_of(openai.OpenAI, server), client_of(openai.AsyncOpenAI, server)

@@ -180,7 +180,9 @@ def google_client(call, httpx=False, vertex=False):
     if httpx:
         import httpx2
 
-        options["httpx_async_client"] = httpx2.AsyncClient(verify=False)
+        # The SDK does not close a client that it was given, so this one keeps no connection.
+        limits = httpx2.Limits(max_keepalive_connections=0)
+        options["httpx_async_client"] = httpx2.AsyncClient(verify=False, limits=limits)
     who = {"api_key": KEY}
     if vertex:
         who = {"vertexai": True, "project": "p", "location": "global"}
@@ -243,10 +245,10 @@ async def converse(call, stream=False, aio=False):
     body |= call.offering("toolConfig", {"tools": specs})
     async with bedrock_client(call, aio) as client:
         if stream:
-            events = (await result(client.converse_stream(**body)))["stream"]
-            await call.hear(
-                events, lambda e: e.get("contentBlockDelta", {}).get("delta", {}).get("text")
-            )
+            async with closing((await result(client.converse_stream(**body)))["stream"]) as events:
+                await call.hear(
+                    events, lambda e: e.get("contentBlockDelta", {}).get("delta", {}).get("text")
+                )
         else:
             reply = await result(client.converse(**body))
             await call.hear(reply["output"]["message"]["content"], lambda block: block.get("text"))
@@ -258,10 +260,11 @@ async def invoke(call, stream=False, aio=False, file=False):
     body = {"modelId": CLAUDE, "body": io.BytesIO(content.encode()) if file else content}
     async with bedrock_client(call, aio) as client:
         if stream:
-            events = (await result(client.invoke_model_with_response_stream(**body)))["body"]
-            await call.hear(
-                events, lambda e: json.loads(e["chunk"]["bytes"]).get("delta", {}).get("text")
-            )
+            reply = await result(client.invoke_model_with_response_stream(**body))
+            async with closing(reply["body"]) as events:
+                await call.hear(
+                    events, lambda e: json.loads(e["chunk"]["bytes"]).get("delta", {}).get("text")
+                )
         else:
             reply = await result(client.invoke_model(**body))
             blocks = json.loads(await result(reply["body"].read()))["content"]

@@ -3,13 +3,13 @@
 import asyncio
 import warnings
 
-from tests.tools.support import MODEL
+from tests.tools.support import MODEL, client_options
 
 
 def client(provider):
     import openai
 
-    return openai.AsyncOpenAI(base_url=provider.url + "/v1", api_key="test")
+    return openai.AsyncOpenAI(**client_options(provider))
 
 
 def agents_model(provider):
@@ -21,7 +21,7 @@ def agents_model(provider):
 def langchain_model(provider):
     from langchain_openai import ChatOpenAI
 
-    return ChatOpenAI(model=MODEL, base_url=provider.url + "/v1", api_key="test")
+    return ChatOpenAI(model=MODEL, **client_options(provider))
 
 
 def pydantic_model(provider):

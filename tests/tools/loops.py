@@ -5,7 +5,7 @@ import json
 import anthropic
 import openai
 
-from tests.tools.support import MODEL
+from tests.tools.support import MODEL, client_options
 
 GO = {"role": "user", "content": "Go."}
 CLAUDE = {"model": "claude-sonnet-4-6", "max_tokens": 1024}
@@ -13,7 +13,7 @@ SCHEMA = {"type": "object", "properties": {}}
 
 
 def openai_client(provider):
-    return openai.OpenAI(base_url=provider.url + "/v1", api_key="test")
+    return openai.OpenAI(**client_options(provider))
 
 
 def anthropic_client(provider):

@@ -92,3 +92,9 @@ class Shop:
 
         self.send_email, self.get_order = send_email, get_order
         self.tools = [send_email, get_order]
+
+
+def client_options(provider):
+    """The agents never close their clients, so no connection is kept open."""
+    headers = {"connection": "close"}
+    return {"base_url": provider.url + "/v1", "api_key": "test", "default_headers": headers}
