@@ -1,17 +1,6 @@
 import pytest
 
-from tests.rig.provider import Answer
-
-
-def play(request):
-    """The researcher searches for ever. The boss delegates once, and repeats what came back."""
-    tools = [tool["function"]["name"] for tool in request.body.get("tools", [])]
-    last = request.body.get("messages", [{"content": ""}])[-1]
-    if "search" in tools:
-        return Answer("", tool_calls=[("search", {})])
-    if "research" in tools and last["role"] != "tool":
-        return Answer("", tool_calls=[("research", {"input": "owls"})])
-    return f"Heard: {last['content']}"
+from tests.frameworks.model import play
 
 
 @pytest.fixture(autouse=True)

@@ -16,6 +16,11 @@ def search() -> str:
     return "Nothing yet."
 
 
+def own_loop():
+    """A blocking run uses the thread's event loop, and would leave open one that it had to make."""
+    return asyncio.Runner()
+
+
 def openai_agents(how, conversation=None):
     from agents import Agent, OpenAIChatCompletionsModel, RunConfig, Runner, function_tool
     from openai import AsyncOpenAI
@@ -34,7 +39,8 @@ def openai_agents(how, conversation=None):
         return result
 
     if how == "sync":
-        return Runner.run_sync(boss, "Go", run_config=config).final_output
+        with own_loop():
+            return Runner.run_sync(boss, "Go", run_config=config).final_output
     work = streamed() if how == "streamed" else Runner.run(boss, "Go", run_config=config)
     return asyncio.run(work).final_output
 
@@ -97,9 +103,10 @@ def pydantic_ai(how, conversation=None):
         return (await boss.run("Go", conversation_id=conversation)).output
 
     if how == "sync":
-        return boss.run_sync("Go", conversation_id=conversation).output
+        with own_loop():
+            return boss.run_sync("Go", conversation_id=conversation).output
     if how == "stream-sync":
-        with boss.run_stream_sync("Go", conversation_id=conversation) as result:
+        with own_loop(), boss.run_stream_sync("Go", conversation_id=conversation) as result:
             return result.get_output()
     return asyncio.run(run())
 

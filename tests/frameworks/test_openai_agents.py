@@ -10,7 +10,7 @@ from openai import AsyncOpenAI
 
 import outlay
 from tests.frameworks.crews import MODEL, search
-from tests.rig.provider import Answer
+from tests.frameworks.model import calls
 from tests.rig.trees import flatten, requests_in
 
 
@@ -19,7 +19,7 @@ def agent(name, **options):
 
 
 def hand_to(name):
-    return Answer("", tool_calls=[(f"transfer_to_{name}", {})])
+    return calls(f"transfer_to_{name}")
 
 
 async def streamed(*args, **options):
@@ -62,7 +62,7 @@ async def test_a_run_resumed_after_approval_stays_with_its_handoff_target(guarde
         return (await Runner.run(agent("clerk"), "Go")).final_output
 
     triage = agent("triage", handoffs=[agent("billing", tools=[refund])])
-    provider.queue(hand_to("billing"), Answer("", tool_calls=[("refund", {})]))
+    provider.queue(hand_to("billing"), calls("refund"))
     paused = await Runner.run(triage, "Go")
     state = paused.to_state()
     state.approve(paused.interruptions[0])
