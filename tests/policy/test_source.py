@@ -45,6 +45,21 @@ def test_a_broken_file_keeps_the_last_good_policy_until_it_is_fixed(source):
     assert (source.current, source.error) == (before, None)
 
 
+def test_a_change_of_shards_is_never_in_force_and_is_reported_until_it_is_undone(source, caplog):
+    before, raised = source.current, BOTH.replace("max_cost: 1", "max_cost: 2")
+    for comment in ("", "# An edit that mends nothing.\n"):
+        source.path.write_text(raised + "shard_by: service.name\n" + comment)
+        for _ in range(4):
+            assert not source.reload()
+            assert source.current is before
+        assert "shard_by cannot change" in source.error
+    assert caplog.text.count("shard_by cannot change") == 1
+
+    # This is the rejected file with its end cut off, but that file was never in force.
+    assert rewrite(source, raised)
+    assert (source.current.budgets[0].limits, source.error) == ({"max_cost_nanos": 2 * 10**9}, None)
+
+
 def test_no_cut_of_the_file_lifts_a_cap(source):
     before = source.current
     for length in range(len(BOTH) - 1):

@@ -1,5 +1,6 @@
 """Keeps the policy in force up to date with its file."""
 
+import logging
 from pathlib import Path
 from typing import Self
 
@@ -7,6 +8,8 @@ from outlay.errors import ConfigError
 from outlay_sidecar.policy.document import read_document
 from outlay_sidecar.policy.loader import parse_policy, read_policy_file
 from outlay_sidecar.policy.model import Policy
+
+log = logging.getLogger("outlay.upkeep")
 
 
 class PolicySource:
@@ -33,28 +36,37 @@ class PolicySource:
 
         Contents are compared, not times, so that a ConfigMap's swapped symlink is noticed too.
         """
-        if self._watched is None:
-            return False
+        earlier = self.current
         try:
-            text = read_policy_file(self._watched)
+            if self._watched and (text := self._changed_text(self._watched)) is not None:
+                self._adopt(text)
         except ConfigError as error:
-            self.error, self._last_parsed = str(error), None
-            return False
+            if str(error) != self.error:
+                log.error("The last good policy stays in force. %s", error)
+            self.error = str(error)
+        return self.current is not earlier
+
+    def _changed_text(self, path: Path) -> bytes | None:
+        try:
+            text = read_policy_file(path)
+        except ConfigError:
+            self._last_parsed = None  # so that the error clears even if the same file comes back
+            raise
         still_changing, self._last_read = text != self._last_read, text
         if still_changing or text == self._last_parsed:
-            return False
+            return None
         self._last_parsed = text
-        try:
-            policy = parse_policy(text, str(self.path))
-            self._check_not_cut_off(text, policy)
-        except ConfigError as error:
-            self.error = str(error)
-            return False
-        changed = policy != self.current
-        if changed:
-            self.current = policy
+        return text
+
+    def _adopt(self, text: bytes) -> None:
+        policy = parse_policy(text, str(self.path))
+        self._check_not_cut_off(text, policy)
+        if policy.shard_by != self.current.shard_by:
+            raise ConfigError("shard_by cannot change: it would hand out fresh counters")
         self._current_text, self.error = text, None
-        return changed
+        if policy != self.current:
+            self.current = policy
+            log.info("The policy was reloaded.")
 
     def _check_not_cut_off(self, text: bytes, policy: Policy) -> None:
         """Refuses a file that looks half written, which is often valid but has fewer caps."""

@@ -1,6 +1,5 @@
 """What every handler needs: the ledger, the policy in force, prices, plans and an observer."""
 
-import logging
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import Protocol
@@ -16,8 +15,6 @@ from outlay_sidecar.pricing import Catalog
 from outlay_sidecar.schema.messages import Approval, Context, Message, Refusal
 from outlay_sidecar.schema.views import RunView
 from outlay_sidecar.service.planning import Planner
-
-log = logging.getLogger("outlay.upkeep")
 
 # Plans are cached by the bytes of their context, in up to about this much memory.
 PLAN_CACHE_BYTES = 12 << 20
@@ -70,18 +67,11 @@ class Service:
         return self._source.current
 
     def reload_policy(self) -> None:
-        source, earlier, earlier_error = self._source, self.policy, self._source.error
-        if source.reload():
-            if self.policy.shard_by != earlier.shard_by:
-                source.current = earlier
-                source.error = "shard_by cannot change: it would hand out fresh counters"
-            else:
-                if self.policy.models != earlier.models:
-                    self.catalog = Catalog(self.policy.models)
-                self._apply_policy()
-                log.info("The policy was reloaded.")
-        if source.error and source.error != earlier_error:
-            log.error("The last good policy stays in force. %s", source.error)
+        models = self.policy.models
+        if self._source.reload():
+            if self.policy.models != models:
+                self.catalog = Catalog(self.policy.models)
+            self._apply_policy()
 
     def _apply_policy(self) -> None:
         policy = self.policy
