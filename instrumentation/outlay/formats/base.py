@@ -8,14 +8,17 @@ from typing import Any
 from outlay.billing import Demand, Usage
 from outlay.formats.bounds.meter import Meter
 from outlay.formats.bounds.prompts import Prompt
-from outlay.formats.fields import MALFORMED, label, limit, obj
 from outlay.formats.fields import Json as Json
+from outlay.formats.fields import label, limit, obj
 from outlay.formats.memory import Memory
 
 # In a list of offered tools, this stands for any that the provider keeps and the request omits.
 UNLISTED_TOOLS = "*"
 # A conversation that the provider keeps may hold an older note, so a new one begins with this.
 SUPERSEDES = "Current, in place of any such count in the conversation:\n"
+
+# What reading a body of the wrong shape can raise.
+MALFORMED = (ArithmeticError, AttributeError, LookupError, RecursionError, TypeError, ValueError)
 
 _OTHER_WORK = frozenset({"units", "others"})  # what a usage can bill besides its own tokens
 _CONVERSATION_FIELDS = ("messages", "input", "contents")
@@ -268,14 +271,6 @@ class Unbounded(Format):
 
     def _bound(self, request: Request, demand: Demand) -> None:
         demand["unbounded"] = self._feature
-
-
-def set_output_limit(demand: Demand, asked: int | None, lowest: int | None = 1) -> None:
-    """Record the caller's output limit, and the lowest (if any) that Outlay may set instead."""
-    if asked is not None:
-        demand["output_limit"] = asked
-    if lowest is not None:
-        demand["lowest_output_limit"] = lowest if asked is None else min(lowest, asked)
 
 
 def tool_calls_in(blocks: list[Json], kind: str) -> list[ToolCall]:

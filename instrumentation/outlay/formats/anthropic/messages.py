@@ -3,6 +3,13 @@
 from typing import Any, NamedTuple
 
 from outlay.billing import Demand, Usage
+from outlay.formats.amounts import (
+    add_options,
+    add_units,
+    by_lifetime,
+    set_output_limit,
+    tokens_used,
+)
 from outlay.formats.base import (
     SUPERSEDES,
     UNLISTED_TOOLS,
@@ -11,7 +18,6 @@ from outlay.formats.base import (
     Request,
     ToolCall,
     hosted_tool,
-    set_output_limit,
     tool_calls_in,
 )
 from outlay.formats.bounds.meter import UNKNOWN, Meter, data_bytes
@@ -19,9 +25,6 @@ from outlay.formats.bounds.prompts import Prompt, snapshot
 from outlay.formats.fields import (
     MAX_REPEATS,
     Json,
-    add_options,
-    add_units,
-    by_lifetime,
     count,
     label,
     limit,
@@ -31,7 +34,6 @@ from outlay.formats.fields import (
     pick,
     repeats,
     required_count,
-    tokens_used,
 )
 
 # Tools by the start of their type: those that the client runs, and hosted ones with `max_uses`.

@@ -3,21 +3,12 @@
 from typing import Any
 
 from outlay.billing import Demand, Usage
+from outlay.formats.amounts import add_options, by_lifetime, set_output_limit, tokens_used
 from outlay.formats.anthropic.messages import DEFINED_TOOLSET_TOKENS, lowest_limit
-from outlay.formats.base import (
-    UNLISTED_TOOLS,
-    Format,
-    Reply,
-    Request,
-    ToolCall,
-    hosted_tool,
-    set_output_limit,
-)
+from outlay.formats.base import UNLISTED_TOOLS, Format, Reply, Request, ToolCall, hosted_tool
 from outlay.formats.bounds.meter import Meter, data_bytes
 from outlay.formats.fields import (
     Json,
-    add_options,
-    by_lifetime,
     count,
     label,
     limit,
@@ -26,7 +17,6 @@ from outlay.formats.fields import (
     objects,
     pick,
     required_count,
-    tokens_used,
 )
 
 COUNTED_FIELDS = ("messages", "system", "toolConfig", "additionalModelRequestFields")

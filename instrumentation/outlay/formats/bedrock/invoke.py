@@ -6,8 +6,9 @@ from collections.abc import Mapping
 from typing import Any
 
 from outlay.billing import Demand, Usage
+from outlay.formats.amounts import add_options, add_units, set_output_limit, tokens_used
 from outlay.formats.anthropic.messages import Messages
-from outlay.formats.base import Format, Reply, Request, ToolCall, set_output_limit
+from outlay.formats.base import MALFORMED, Format, Reply, Request, ToolCall
 from outlay.formats.bedrock.converse import (
     BedrockFormat,
     Converse,
@@ -17,10 +18,7 @@ from outlay.formats.bedrock.converse import (
 )
 from outlay.formats.bounds.meter import data_bytes
 from outlay.formats.fields import (
-    MALFORMED,
     Json,
-    add_options,
-    add_units,
     count,
     label,
     limit,
@@ -29,7 +27,6 @@ from outlay.formats.fields import (
     objects,
     repeats,
     required_count,
-    tokens_used,
 )
 from outlay.formats.openai.chat import Chat
 

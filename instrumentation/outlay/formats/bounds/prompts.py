@@ -11,8 +11,9 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from outlay.billing import ANY_SHARE, Demand
+from outlay.formats.amounts import add_options, add_units
 from outlay.formats.bounds.meter import CACHE_MARKERS, UNKNOWN, Meter, Traits
-from outlay.formats.fields import Json, add_options, add_units
+from outlay.formats.fields import Json
 from outlay.formats.memory import BoundedTable, Memory
 
 Place = int | str  # where a piece is: the index of an item, or the name of a field of the head

@@ -1,29 +1,19 @@
 """Gemini's Interactions API."""
 
 from outlay.billing import Demand
+from outlay.formats.amounts import add_options, add_units, set_output_limit
 from outlay.formats.base import (
     Format,
     Reply,
     Request,
     ToolCall,
     hosted_tool,
-    set_output_limit,
     tool_calls_in,
     with_note_in_instructions,
 )
 from outlay.formats.bounds.meter import UNKNOWN
-from outlay.formats.fields import (
-    Json,
-    add_options,
-    add_units,
-    count,
-    label,
-    limit,
-    listed,
-    obj,
-    objects,
-)
-from outlay.formats.google.common import GoogleMeter, UsageFields, bound_output_modalities
+from outlay.formats.fields import Json, count, label, limit, listed, obj, objects
+from outlay.formats.google.content import GoogleMeter, UsageFields, bound_output_modalities
 
 CLIENT_TOOLS = ("function", "computer_use")
 MEDIA = ("image", "audio", "video", "document")

@@ -1,19 +1,11 @@
 """Google's embeddings, and `predict`, which serves Imagen and Vertex AI's embeddings."""
 
 from outlay.billing import ANY_SHARE, Demand
+from outlay.formats.amounts import add_units, tokens_used
 from outlay.formats.base import Reply, Request, ToolCall
 from outlay.formats.bounds.meter import UNKNOWN
-from outlay.formats.fields import (
-    Json,
-    add_units,
-    obj,
-    objects,
-    repeats,
-    required_count,
-    tokens_used,
-)
-from outlay.formats.google.common import GoogleFormat, add_modalities, get
-from outlay.formats.google.content import ContentMeter
+from outlay.formats.fields import Json, obj, objects, repeats, required_count
+from outlay.formats.google.content import ContentMeter, GoogleFormat, add_modalities, get
 
 DEFAULT_IMAGES = 4
 EMBEDDING_WINDOW = 8_192  # the most tokens that a model reads of one input

@@ -33,7 +33,7 @@ OPENAI = Provider(
         "openai.responses:Compaction": "/responses/compact",
         "openai.responses:Decisions": "/decisions",
         "openai.chat:Completions": "/completions",
-        "openai.embeddings:Embeddings": "/embeddings",
+        "openai.chat:Embeddings": "/embeddings",
         "openai.media:Images": "/images/generations /images/edits /images/variations",
         "openai.media:Speech": "/audio/speech",
         "openai.media:Transcription": "/audio/transcriptions /audio/translations",

@@ -1,22 +1,12 @@
-"""Chat completions and legacy text completions, on OpenAI, Azure and the many compatible hosts."""
+"""Chat, legacy text completions and embeddings, on OpenAI, Azure and the many compatible hosts."""
 
 from typing import Any
 
 from outlay.billing import ANY_SHARE, Demand
-from outlay.formats.base import Reply, Request, ToolCall, hosted_tool, set_output_limit
+from outlay.formats.amounts import add_options, add_units, set_output_limit, tokens_used
+from outlay.formats.base import Reply, Request, ToolCall, hosted_tool
 from outlay.formats.bounds.meter import data_bytes, text_bytes
-from outlay.formats.fields import (
-    Json,
-    add_options,
-    add_units,
-    count,
-    label,
-    limit,
-    listed,
-    obj,
-    objects,
-    repeats,
-)
+from outlay.formats.fields import Json, count, label, limit, listed, obj, objects, repeats
 from outlay.formats.openai.common import (
     DEFAULT_CACHE_TTL,
     SETTINGS,
@@ -233,14 +223,30 @@ class Completions(ChoicesFormat):
 
     def _bound(self, request: Request, demand: Demand) -> None:
         body = request.body
-        prompts = text_bounds(body.get("prompt") or "")
-        demand["input_tokens"] = max(prompts) + sum(text_bounds(body.get("suffix")))
+        prompts = _text_bounds(body.get("prompt") or "")
+        demand["input_tokens"] = max(prompts) + sum(_text_bounds(body.get("suffix")))
         demand["passes"] = repeats(len(prompts))
         demand["candidates"] = max(repeats(body.get("n")), repeats(body.get("best_of")))
         asked = limit(body.get("max_tokens"))
         if "max_tokens" not in body and is_openai_itself(request):
             asked = DEFAULT_OUTPUT_LIMIT
         set_output_limit(demand, asked)
+
+
+class EmbeddingsReply(Reply):
+    def _read(self, body: Json, calls: list[ToolCall]) -> None:
+        self._identify(None, body.get("model"))
+        report = body["usage"]
+        self._bill(tokens_used(count(report.get("prompt_tokens") or report["total_tokens"]), 0))
+
+
+class Embeddings(OpenAIFormat):
+    operation = "embeddings"
+    reply_type = EmbeddingsReply
+
+    def _bound(self, request: Request, demand: Demand) -> None:
+        demand["input_tokens"] = sum(_text_bounds(request.body.get("input")))
+        demand["output_limit"] = 0
 
 
 def _limit_fields(request: Request) -> tuple[str, ...]:
@@ -265,7 +271,7 @@ def _searches_web(body: Json) -> bool:
     return "plugins" in body and any(item.get("id") == "web" for item in objects(body["plugins"]))
 
 
-def text_bounds(given: Any) -> list[int]:
+def _text_bounds(given: Any) -> list[int]:
     """A bound for each text in a field that takes one or many, as strings or lists of tokens."""
     texts = listed(given)
     if texts and isinstance(texts[0], int):

@@ -4,20 +4,11 @@ import re
 from functools import lru_cache
 
 from outlay.billing import Demand, Usage
+from outlay.formats.amounts import add_options, add_units, by_lifetime, tokens_used
 from outlay.formats.base import Format, Request
 from outlay.formats.bounds.meter import UNKNOWN, Meter
 from outlay.formats.bounds.prompts import Prompt
-from outlay.formats.fields import (
-    Json,
-    add_options,
-    add_units,
-    by_lifetime,
-    count,
-    label,
-    obj,
-    required_count,
-    tokens_used,
-)
+from outlay.formats.fields import Json, count, label, obj, required_count
 
 DEFAULT_CACHE_TTL = "30m"
 SETTINGS = frozenset(

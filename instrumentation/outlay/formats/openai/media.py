@@ -7,21 +7,10 @@ import math
 from collections.abc import Mapping
 
 from outlay.billing import ANY_SHARE, Demand, Usage
+from outlay.formats.amounts import add_options, add_units, tokens_used
 from outlay.formats.base import Reply, Request, ToolCall
 from outlay.formats.bounds.meter import text_bytes
-from outlay.formats.fields import (
-    Json,
-    add_options,
-    add_units,
-    count,
-    label,
-    limit,
-    listed,
-    obj,
-    repeats,
-    required_count,
-    tokens_used,
-)
+from outlay.formats.fields import Json, count, label, limit, listed, obj, repeats, required_count
 from outlay.formats.openai.common import OpenAIFormat, model_of
 
 DEFAULT_IMAGE_MODEL = "dall-e-2"

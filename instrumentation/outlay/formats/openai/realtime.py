@@ -1,8 +1,9 @@
 """OpenAI's WebSockets. Each is one call with no worst case, which lasts until it closes."""
 
 from outlay.billing import Usage
+from outlay.formats.amounts import add_units
 from outlay.formats.base import Reply, Request, ToolCall, Unbounded
-from outlay.formats.fields import Json, add_units, count, label, obj
+from outlay.formats.fields import Json, count, label, obj
 from outlay.formats.openai.common import DEFAULT_CACHE_TTL, read_usage
 
 MAX_RESPONSES = 1024  # past this many, the socket's usage is unknown

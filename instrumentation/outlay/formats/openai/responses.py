@@ -3,13 +3,13 @@
 from typing import Any
 
 from outlay.billing import Demand, Usage
+from outlay.formats.amounts import add_options, add_units, set_output_limit
 from outlay.formats.base import (
     UNLISTED_TOOLS,
     Reply,
     Request,
     ToolCall,
     hosted_tool,
-    set_output_limit,
     with_note_in_instructions,
 )
 from outlay.formats.bounds.meter import UNKNOWN
@@ -17,8 +17,6 @@ from outlay.formats.bounds.prompts import Prompt
 from outlay.formats.fields import (
     MAX_REPEATS,
     Json,
-    add_options,
-    add_units,
     count,
     label,
     limit,
