@@ -51,7 +51,7 @@ def tokens_used(
     return usage
 
 
-def by_lifetime(total: int, split: dict[str, int], asked: str) -> dict[str, int]:
+def by_ttl(total: int, split: dict[str, int], asked: str) -> dict[str, int]:
     """Cache writes by lifetime. Any that `split` leaves out have the lifetime asked for."""
     unplaced = total - sum(split.values())
     return {**split, asked: split.get(asked, 0) + unplaced} if unplaced > 0 else split

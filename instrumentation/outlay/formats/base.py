@@ -1,9 +1,9 @@
 """What each provider's folder defines: a `Provider`, and for each API a `Format` and a `Reply`."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Self
 
 from outlay.billing import Demand, Usage
 from outlay.formats.bounds.meter import Meter
@@ -14,8 +14,6 @@ from outlay.formats.memory import Memory
 
 # In a list of offered tools, this stands for any that the provider keeps and the request omits.
 UNLISTED_TOOLS = "*"
-# A conversation that the provider keeps may hold an older note, so a new one begins with this.
-SUPERSEDES = "Current, in place of any such count in the conversation:\n"
 
 # What reading a body of the wrong shape can raise.
 MALFORMED = (ArithmeticError, AttributeError, LookupError, RecursionError, TypeError, ValueError)
@@ -65,13 +63,22 @@ class Request:
     size: int = 0  # bytes in the encoded body
     files: int | None = None  # how many files the form uploads
     note: str | None = None  # the note that `Format.with_note` added
-    prompt: Prompt | None = None  # set by `Format.demand`, so that the reply can record its bill
+    # `Format.demand` sets these two, for the reply and for the methods that rewrite the body.
+    model: str = ""
+    prompt: Prompt | None = None
 
     def start_prompt(
-        self, meter: Meter, model_key: Hashable, items: list[Any], continues: str = ""
+        self, meter: Meter, items: list[Any], continues: str = "", variant: str | None = None
     ) -> Prompt:
+        """`variant` is any setting, besides the model, that changes how content becomes tokens."""
+        model_key = (type(meter).__name__, self.host, self.model, variant)
         self.prompt = Prompt(self.memory, meter, model_key, items, continues)
         return self.prompt
+
+    @property
+    def cache_ttl(self) -> str | None:
+        """The cache lifetime that it asks for."""
+        return self.prompt.cache_ttl if self.prompt else None
 
 
 @dataclass(frozen=True, slots=True)
@@ -80,6 +87,12 @@ class ToolCall:
 
     id: str
     name: str
+
+    @classmethod
+    def all_in(cls, blocks: list[Json], kind: str) -> list[Self]:
+        """For APIs in which a tool call is a block of this type, with an `id` and a `name`."""
+        calls = (block for block in blocks if block.get("type") == kind)
+        return [cls(label(call.get("id")), label(call.get("name"))) for call in calls]
 
 
 class Reply:
@@ -146,11 +159,6 @@ class Reply:
             self.finish_reasons += (reason,)
             self.hit_output_limit |= reason == reason_for_limit
 
-    def _cache_ttl(self, default: str) -> str:
-        """The cache lifetime that the request asked for."""
-        prompt = self.request.prompt
-        return (prompt and prompt.cache_ttl) or default
-
     def _bill(self, usage: Usage, is_stored: bool = False) -> None:
         """Accept the final usage, and remember it to bound the requests that extend this one.
 
@@ -176,6 +184,8 @@ class Format(ABC):
     reply_type: type[Reply] = Reply
     limit_field: str  # the field that holds the output limit, if it is at the top of the body
     count_field: str  # the field that holds the token counter's answer, if there is a counter
+    # A conversation that the provider keeps may hold an older note, so a new one begins with this.
+    supersedes = "Current, in place of any such count in the conversation:\n"
 
     def demand(self, request: Request) -> Demand:
         """The most that the request can use. A malformed request has no worst case."""
@@ -186,7 +196,7 @@ class Format(ABC):
             "input_tokens": 0,
         }
         try:
-            demand["model"] = label(self.model(request))
+            demand["model"] = request.model = label(self.model(request))
             if request.size > len("{}") and not (request.body or request.files):
                 raise ValueError("not JSON")
             self._bound(request, demand)
@@ -199,7 +209,7 @@ class Format(ABC):
         """Fill in the most that the request can use."""
 
     def model(self, request: Request) -> str:
-        return label(request.body.get("model"))
+        return label(obj(request.body).get("model"))
 
     def is_model_call(self, request: Request) -> bool:
         """Whether a request to an unknown host is a model call, beyond having the path of one."""
@@ -239,6 +249,10 @@ class Format(ABC):
     def _with_note(self, body: Json, note: str, request: Request) -> Json:
         return body
 
+    def _with_note_in_instructions(self, body: Json, name: str, note: str) -> Json:
+        """The provider keeps a conversation's turns but not its instructions, so notes go there."""
+        return {**body, name: "\n\n".join(filter(None, (body.get(name), self.supersedes + note)))}
+
     def count_request(self, request: Request) -> tuple[str, Json] | None:
         """Path and body for the provider's free token counter, if it can count this request."""
         if request.prompt is None or not request.prompt.is_exact:
@@ -266,22 +280,8 @@ class Unbounded(Format):
     def __init__(self, feature: str) -> None:
         self._feature = label(feature)
 
-    def model(self, request: Request) -> str:
-        return label(obj(request.body).get("model"))
-
     def _bound(self, request: Request, demand: Demand) -> None:
         demand["unbounded"] = self._feature
-
-
-def tool_calls_in(blocks: list[Json], kind: str) -> list[ToolCall]:
-    """For APIs in which a tool call is a block of this type, with an `id` and a `name`."""
-    calls = (block for block in blocks if block.get("type") == kind)
-    return [ToolCall(label(call.get("id")), label(call.get("name"))) for call in calls]
-
-
-def with_note_in_instructions(body: Json, name: str, note: str) -> Json:
-    """The provider keeps a conversation's turns but not its instructions, so notes go there."""
-    return {**body, name: "\n\n".join(filter(None, (body.get(name), SUPERSEDES + note)))}
 
 
 def hosted_tool(name: Any, advice: str = "it takes no use limit") -> str:

@@ -8,7 +8,7 @@ from outlay.protocol import MAX_ID_LENGTH
 Json = dict[str, Any]
 
 MAX_COUNT = 10**11  # of tokens or units
-MAX_REPEATS = 10**6  # of passes or candidates
+_MAX_REPEATS = 10**6
 
 
 def obj(value: Any) -> Json:
@@ -39,19 +39,13 @@ def label(value: Any) -> str:
     return value[:MAX_ID_LENGTH] if isinstance(value, str) else ""
 
 
-def count(value: Any) -> int:
-    """A count in a reply. An absent one is zero. A bad one raises, so the usage is unknown."""
-    if value is None:
+def count(value: Any, required: bool = False) -> int:
+    """A count in a reply. A bad one raises, so that the usage is unknown."""
+    if value is None and not required:
         return 0
-    if type(value) is bool or not 0 <= int(value) <= MAX_COUNT:
+    if value is None or type(value) is bool or not 0 <= int(value) <= MAX_COUNT:
         raise ValueError("not a count")
     return int(value)
-
-
-def required_count(report: Json, name: str) -> int:
-    if report[name] is None:
-        raise ValueError(f"no {name}")
-    return count(report[name])
 
 
 def limit(value: Any) -> int | None:
@@ -64,5 +58,5 @@ def limit(value: Any) -> int | None:
 
 
 def repeats(value: Any) -> int:
-    """How many times a request asks for something: once, unless it says more."""
-    return min(limit(value) or 1, MAX_REPEATS)
+    """A number of passes or candidates: one, unless the value says more."""
+    return min(limit(value) or 1, _MAX_REPEATS)

@@ -3,38 +3,11 @@
 from typing import Any, NamedTuple
 
 from outlay.billing import Demand, Usage
-from outlay.formats.amounts import (
-    add_options,
-    add_units,
-    by_lifetime,
-    set_output_limit,
-    tokens_used,
-)
-from outlay.formats.base import (
-    SUPERSEDES,
-    UNLISTED_TOOLS,
-    Format,
-    Reply,
-    Request,
-    ToolCall,
-    hosted_tool,
-    tool_calls_in,
-)
+from outlay.formats.amounts import add_options, add_units, by_ttl, set_output_limit, tokens_used
+from outlay.formats.base import UNLISTED_TOOLS, Format, Reply, Request, ToolCall, hosted_tool
 from outlay.formats.bounds.meter import UNKNOWN, Meter, data_bytes
 from outlay.formats.bounds.prompts import Prompt, snapshot
-from outlay.formats.fields import (
-    MAX_REPEATS,
-    Json,
-    count,
-    label,
-    limit,
-    listed,
-    obj,
-    objects,
-    pick,
-    repeats,
-    required_count,
-)
+from outlay.formats.fields import Json, count, label, limit, listed, obj, objects, pick, repeats
 
 # Tools by the start of their type: those that the client runs, and hosted ones with `max_uses`.
 CLIENT_TOOLS = ("custom", "bash_", "text_editor_", "computer_", "browser_", "memory_", "wait_")
@@ -64,7 +37,8 @@ class MessagesMeter(Meter):
     preamble_tokens = 64
     tool_prompt_tokens = 1_024
     image_tokens = 6_000
-    content_fields = frozenset({"system"})
+    content_fields = ("system",)
+    prompted_fields = ("tools", "output_config", "output_format", "compaction")
     settings = frozenset(
         {"model", "messages", "max_tokens", "stream", "temperature", "top_p", "top_k", "thread"}
         | {"metadata", "stop_sequences", "service_tier", "inference_geo", "anthropic_version"}
@@ -73,9 +47,7 @@ class MessagesMeter(Meter):
     def head_field(self, name: str, value: Any) -> int:
         weight = super().head_field(name, value)
         if name == "tools":
-            return weight + self.tool_prompt_tokens + sum(map(_definition_tokens, objects(value)))
-        if name in ("output_config", "output_format", "compaction"):
-            return weight + self.tool_prompt_tokens
+            return weight + sum(map(_definition_tokens, objects(value)))
         return weight + 64 * (name == "thinking")
 
     def block(self, block: Json) -> int:
@@ -92,9 +64,8 @@ class MessagesMeter(Meter):
                 weight = self.fields(rest) + self._source(kind, block.get("source"))
                 return self.with_citations(block, weight)
             case "tool_reference":
-                return self.fields(block) + self._tool_reference(
-                    block.get("tool_name", block.get("name"))
-                )
+                name = block.get("tool_name", block.get("name"))
+                return self.fields(block) + self._tool_reference(name)
             case "compaction":
                 return self.summary(block)
             case "container_upload":
@@ -138,7 +109,7 @@ class MessagesReply(Reply):
             case "message_start":
                 self._begin(event["message"], calls)
             case "content_block_start":
-                calls += tool_calls_in([event["content_block"]], "tool_use")
+                calls += ToolCall.all_in([event["content_block"]], "tool_use")
             case "message_delta":
                 self._finish(obj(event.get("delta")).get("stop_reason"), "max_tokens")
                 # The counts are running totals, and null means unchanged.
@@ -151,7 +122,7 @@ class MessagesReply(Reply):
                 self._bill_report()
 
     def _begin(self, message: Json, calls: list[ToolCall]) -> None:
-        calls += tool_calls_in(objects(message.get("content")), "tool_use")
+        calls += ToolCall.all_in(objects(message.get("content")), "tool_use")
         self._identify(message.get("id"), message.get("model"))
         if self.id and self.request.body.get("thread"):
             _remember_thread(self.id, self.request)
@@ -190,15 +161,15 @@ class MessagesReply(Reply):
 
     def _usage_of(self, report: Json) -> Usage:
         split = obj(report.get("cache_creation"))
-        writes = by_lifetime(
+        writes = by_ttl(
             count(report.get("cache_creation_input_tokens")),
             {ttl: count(split.get(f"ephemeral_{ttl}_input_tokens")) for ttl in ("5m", "1h")},
-            self._cache_ttl("5m"),
+            self.request.cache_ttl or "5m",
         )
         read = count(report.get("cache_read_input_tokens"))
         usage = tokens_used(
-            required_count(report, "input_tokens") + read + sum(writes.values()),
-            required_count(report, "output_tokens"),
+            count(report["input_tokens"], required=True) + read + sum(writes.values()),
+            count(report["output_tokens"], required=True),
             reasoning=count(obj(report.get("output_tokens_details")).get("thinking_tokens")),
             cache_read=read,
             cache_writes=writes,
@@ -222,9 +193,8 @@ class Messages(Format):
     def _bound(self, request: Request, demand: Demand) -> None:
         body = request.body
         beta = request.headers.get("anthropic-beta")
-        model_key = ("messages", request.host, demand["model"], beta)
         messages = listed(body.get("messages"))
-        prompt = request.start_prompt(MessagesMeter(body), model_key, messages, _previous_id(body))
+        prompt = request.start_prompt(MessagesMeter(body), messages, _previous_id(body), beta)
         hosted = [tool for tool in _thread_of(request).tools if not _runs_on_client(tool)]
         edits = objects(obj(body.get("context_management")).get("edits"))
         compacts = _may_compact(edits, UNKNOWN if hosted else prompt.bound)
@@ -248,7 +218,7 @@ class Messages(Format):
         if body.get("mcp_servers"):
             demand["unbounded"] = hosted_tool("mcp_servers")
         if compacts:
-            demand["passes"] = min(2 * demand.get("passes", 1), MAX_REPEATS)
+            demand["passes"] = repeats(2 * demand.get("passes", 1))
             demand["input_tokens"] += SUMMARY_PROMPT_TOKENS
         if fallbacks := body.get("fallbacks"):
             prompt.is_exact = False
@@ -263,7 +233,7 @@ class Messages(Format):
             # A thread keeps every note that it is sent, so send one only when it has changed.
             if note == _thread_of(request).note:
                 return body
-            note = SUPERSEDES + note
+            note = self.supersedes + note
         *earlier, last = body["messages"]
         if last["role"] == "assistant" or (earlier and _awaits_only_results(earlier[-1])):
             return body
@@ -325,10 +295,10 @@ def _bound_hosted_tools(tools: list[Json], demand: Demand) -> None:
                 add_units(demand, {"web_searches": uses})
             elif kind.startswith("advisor_"):
                 demand["others"] = [_advisor(tool, demand)]
-    demand["passes"] = min(passes, MAX_REPEATS)
+    demand["passes"] = repeats(passes)
     demand["hidden_input"] = True
-    if "cache_ttl" not in demand.get("options", {}):
-        add_options(demand, cache_ttl="5m")  # results may be cached between passes
+    # Results may be cached between passes.
+    demand.setdefault("options", {}).setdefault("cache_ttl", "5m")
 
 
 def _advisor(tool: Json, demand: Demand) -> Demand:

@@ -3,21 +3,11 @@
 from typing import Any
 
 from outlay.billing import Demand, Usage
-from outlay.formats.amounts import add_options, by_lifetime, set_output_limit, tokens_used
+from outlay.formats.amounts import add_options, by_ttl, set_output_limit, tokens_used
 from outlay.formats.anthropic.messages import DEFINED_TOOLSET_TOKENS, lowest_limit
 from outlay.formats.base import UNLISTED_TOOLS, Format, Reply, Request, ToolCall, hosted_tool
 from outlay.formats.bounds.meter import Meter, data_bytes
-from outlay.formats.fields import (
-    Json,
-    count,
-    label,
-    limit,
-    listed,
-    obj,
-    objects,
-    pick,
-    required_count,
-)
+from outlay.formats.fields import Json, count, label, limit, listed, obj, objects, pick
 
 COUNTED_FIELDS = ("messages", "system", "toolConfig", "additionalModelRequestFields")
 MEDIA = {"image": "image", "audio": "audio", "video": "video", "document": "text"}
@@ -27,7 +17,8 @@ class ConverseMeter(Meter):
     preamble_tokens = 128
     tool_prompt_tokens = 1_536
     image_tokens = 16_000  # the models of many vendors are behind this API
-    content_fields = frozenset({"system"})
+    content_fields = ("system",)
+    prompted_fields = ("toolConfig", "outputConfig")
     settings = frozenset(
         {"messages", "inferenceConfig", "requestMetadata", "serviceTier", "performanceConfig"}
         | {"additionalModelResponseFieldPaths", "schemaVersion"}
@@ -42,8 +33,8 @@ class ConverseMeter(Meter):
             self.mark_cache(value)
             # The tools here are those that Anthropic defines for the client to run.
             defined = len(objects(value.get("tools")))
-            return weight + self.preamble_tokens + defined * DEFINED_TOOLSET_TOKENS
-        return weight + self.tool_prompt_tokens * (name in ("toolConfig", "outputConfig"))
+            weight += self.preamble_tokens + defined * DEFINED_TOOLSET_TOKENS
+        return weight
 
     def block(self, block: Json) -> int:
         if len(block) != 1:
@@ -100,10 +91,10 @@ class ConverseReply(Reply):
         for entry in objects(report.get("cacheDetails")):
             ttl = "1h" if entry.get("ttl") == "1h" else "5m"
             split[ttl] = split.get(ttl, 0) + count(entry.get("inputTokens"))
-        writes = by_lifetime(count(written), split, self._cache_ttl("5m"))
+        writes = by_ttl(count(written), split, self.request.cache_ttl or "5m")
         usage = tokens_used(
-            required_count(report, "inputTokens") + read + sum(writes.values()),
-            required_count(report, "outputTokens"),
+            count(report["inputTokens"], required=True) + read + sum(writes.values()),
+            count(report["outputTokens"], required=True),
             cache_read=read,
             cache_writes=writes,
         )
@@ -118,7 +109,8 @@ class BedrockFormat(Format):
     count_field = "inputTokens"
 
     def model(self, request: Request) -> str:
-        return model_of(request)
+        """The model may be an ARN, with slashes of its own."""
+        return request.path.partition("/model/")[2].rpartition("/")[0]
 
 
 class Converse(BedrockFormat):
@@ -126,8 +118,7 @@ class Converse(BedrockFormat):
 
     def _bound(self, request: Request, demand: Demand) -> None:
         body, model = request.body, demand["model"]
-        model_key = ("converse", request.host, model)
-        prompt = request.start_prompt(ConverseMeter(body), model_key, listed(body.get("messages")))
+        prompt = request.start_prompt(ConverseMeter(body), listed(body.get("messages")))
         extra = obj(body.get("additionalModelRequestFields"))
         for tool in objects(obj(body.get("toolConfig")).get("tools")):
             if hosted := tool.get("systemTool"):
@@ -179,11 +170,6 @@ class Converse(BedrockFormat):
         if request.body.get("outputConfig"):
             return None  # the counter does not take it
         return counter_path(request), {"input": {"converse": pick(request.body, COUNTED_FIELDS)}}
-
-
-def model_of(request: Request) -> str:
-    """The model may be an ARN, with slashes of its own."""
-    return request.path.partition("/model/")[2].rpartition("/")[0]
 
 
 def counter_path(request: Request) -> str:

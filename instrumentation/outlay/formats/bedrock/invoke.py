@@ -9,25 +9,9 @@ from outlay.billing import Demand, Usage
 from outlay.formats.amounts import add_options, add_units, set_output_limit, tokens_used
 from outlay.formats.anthropic.messages import Messages
 from outlay.formats.base import MALFORMED, Format, Reply, Request, ToolCall
-from outlay.formats.bedrock.converse import (
-    BedrockFormat,
-    Converse,
-    ConverseMeter,
-    counter_path,
-    model_of,
-)
+from outlay.formats.bedrock.converse import BedrockFormat, Converse, ConverseMeter, counter_path
 from outlay.formats.bounds.meter import data_bytes
-from outlay.formats.fields import (
-    Json,
-    count,
-    label,
-    limit,
-    listed,
-    obj,
-    objects,
-    repeats,
-    required_count,
-)
+from outlay.formats.fields import Json, count, label, limit, listed, obj, objects, repeats
 from outlay.formats.openai.chat import Chat
 
 PREAMBLE_TOKENS = 256
@@ -140,12 +124,12 @@ class InvokeReply(Reply):
         try:
             read = count(report.get("cacheReadInputTokenCount"))
             written = count(report.get("cacheWriteInputTokenCount"))
-            embeds = "embed" in model_of(self.request)
+            embeds = "embed" in self.request.model
             self._counts = tokens_used(
-                required_count(report, "inputTokenCount") + read + written,
-                0 if embeds else required_count(report, "outputTokenCount"),
+                count(report["inputTokenCount"], required=True) + read + written,
+                0 if embeds else count(report["outputTokenCount"], required=True),
                 cache_read=read,
-                cache_writes={self._cache_ttl("5m"): written},
+                cache_writes={self.request.cache_ttl or "5m": written},
             )
         except MALFORMED:
             self._counts = None

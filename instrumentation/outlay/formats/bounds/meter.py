@@ -55,7 +55,8 @@ class Meter:
     image_tokens = 0  # the most for one image: providers scale a larger one down
     preamble_tokens = 0  # what the provider adds to every prompt
     tool_prompt_tokens = 0  # what it adds to a prompt that offers tools
-    content_fields: ClassVar[frozenset[str]] = frozenset()  # top-level fields that hold blocks
+    content_fields: ClassVar[tuple[str, ...]] = ()  # top-level fields that hold blocks
+    prompted_fields: ClassVar[tuple[str, ...]] = ()  # top-level fields that add the tool prompt
     # Top-level fields that are not weighed as such: settings, and the conversation itself.
     settings: ClassVar[frozenset[str]] = frozenset()
 
@@ -80,7 +81,7 @@ class Meter:
             self.mark_cache({name: value})
         for tool in objects(value):
             self.mark_cache(tool)
-        return data_bytes(value)
+        return data_bytes(value) + self.tool_prompt_tokens * (name in self.prompted_fields)
 
     def weigh(self, value: Any) -> int:
         if isinstance(value, str):

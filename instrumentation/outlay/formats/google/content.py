@@ -11,17 +11,7 @@ from outlay.billing import ANY_SHARE, Demand, Usage
 from outlay.formats.amounts import add_options, add_units, set_output_limit, tokens_used
 from outlay.formats.base import UNLISTED_TOOLS, Format, Reply, Request, ToolCall, hosted_tool
 from outlay.formats.bounds.meter import UNKNOWN, Meter, data_bytes
-from outlay.formats.fields import (
-    Json,
-    count,
-    label,
-    limit,
-    listed,
-    obj,
-    objects,
-    repeats,
-    required_count,
-)
+from outlay.formats.fields import Json, count, label, limit, listed, obj, objects, repeats
 
 MODALITIES = ("audio", "image", "video")
 COMPUTER_TOOL_TOKENS = 6_000  # Google supplies the definitions of its actions
@@ -47,19 +37,16 @@ def spelling(holder: Json, name: str) -> str:
     return snake(name) if snake(name) in holder else name
 
 
-def model_of(request: Request) -> str:
-    return request.path.rpartition(":")[0].rpartition("/")[2]
-
-
 class GoogleFormat(Format):
     def model(self, request: Request) -> str:
-        return model_of(request)
+        return request.path.rpartition(":")[0].rpartition("/")[2]
 
 
 class GoogleMeter(Meter):
     preamble_tokens = 64
     tool_prompt_tokens = 512
     image_tokens = 8_000  # 258 for each tile of an image that is at most 3,072 pixels a side
+    prompted_fields = ("tools",)
 
     def head_field(self, name: str, value: Any) -> int:
         if snake(name) in ("cached_content", "continuation_token"):
@@ -71,7 +58,7 @@ class GoogleMeter(Meter):
             get(tool, "computerUse") is not None or tool.get("type") == "computer_use"
             for tool in objects(value)
         )
-        return weight + self.tool_prompt_tokens + computer * COMPUTER_TOOL_TOKENS
+        return weight + computer * COMPUTER_TOOL_TOKENS
 
     def remote(self, media_type: str, uri: Any) -> int:
         kind = media_type.partition("/")[0] or "video"
@@ -88,27 +75,27 @@ def bound_output_modalities(demand: Demand, asked: Any) -> None:
 
 
 class UsageFields(NamedTuple):
-    """What one of Google's APIs calls each count, and each list that splits one by modality."""
+    """What one of Google's APIs calls each count, and the list that splits it by modality."""
 
-    prompt: str
-    tool_prompt: str
-    cached: str
-    answer: str
-    thoughts: str
-    splits: tuple[str, str, str, str]  # the lists for the first four counts, in order
-    split_count: str  # the count in each entry of such a list
+    prompt: tuple[str, str]
+    tool_prompt: tuple[str, str]
+    cached: tuple[str, str]
+    answer: tuple[str, str]
+    thoughts: str  # this count has no such list
+    split_count: str  # the count in each entry of a list
 
     def read(self, report: Json) -> Usage:
         thoughts = count(report.get(self.thoughts))
         usage = tokens_used(
-            required_count(report, self.prompt) + count(report.get(self.tool_prompt)),
-            count(report.get(self.answer)) + thoughts,
+            count(report[self.prompt[0]], required=True) + count(report.get(self.tool_prompt[0])),
+            count(report.get(self.answer[0])) + thoughts,
             reasoning=thoughts,
-            cache_read=count(report.get(self.cached)),
+            cache_read=count(report.get(self.cached[0])),
         )
-        units = ("input_{}_tokens", "input_{}_tokens", "cache_{}_read_tokens", "output_{}_tokens")
-        for unit, split in zip(units, self.splits, strict=True):
-            add_modalities(usage, unit, report.get(split), self.split_count)
+        for _, split in (self.prompt, self.tool_prompt):
+            add_modalities(usage, "input_{}_tokens", report.get(split), self.split_count)
+        add_modalities(usage, "cache_{}_read_tokens", report.get(self.cached[1]), self.split_count)
+        add_modalities(usage, "output_{}_tokens", report.get(self.answer[1]), self.split_count)
         return usage
 
 
@@ -120,23 +107,17 @@ def add_modalities(usage: Usage, unit: str, details: Any, count_field: str) -> N
 
 
 USAGE = UsageFields(
-    prompt="promptTokenCount",
-    tool_prompt="toolUsePromptTokenCount",
-    cached="cachedContentTokenCount",
-    answer="candidatesTokenCount",
+    prompt=("promptTokenCount", "promptTokensDetails"),
+    tool_prompt=("toolUsePromptTokenCount", "toolUsePromptTokensDetails"),
+    cached=("cachedContentTokenCount", "cacheTokensDetails"),
+    answer=("candidatesTokenCount", "candidatesTokensDetails"),
     thoughts="thoughtsTokenCount",
-    splits=(
-        "promptTokensDetails",
-        "toolUsePromptTokensDetails",
-        "cacheTokensDetails",
-        "candidatesTokensDetails",
-    ),
     split_count="tokenCount",
 )
 
 
 class ContentMeter(GoogleMeter):
-    content_fields = frozenset({"systemInstruction", "system_instruction"})
+    content_fields = ("systemInstruction", "system_instruction")
     settings = frozenset(
         {"model", "contents", "labels", "store", "safetySettings", "safety_settings"}
         | {"serviceTier", "service_tier"}
@@ -217,7 +198,7 @@ class ContentReply(Reply):
     def _read_usage(self, report: Json) -> None:
         usage = USAGE.read(report)
         searches = len(self._queries)
-        if model_of(self.request).startswith(("gemini-1", "gemini-2")):
+        if self.request.model.startswith(("gemini-1", "gemini-2")):
             searches = min(searches, 1)  # these bill the grounded prompt, not its queries
         add_units(usage, {"web_searches": searches, "maps_searches": int(self._used_maps)})
         tier = report.get("serviceTier") or VERTEX_TIERS.get(label(report.get("trafficType")))
@@ -233,8 +214,8 @@ class GenerateContent(GoogleFormat):
     def _bound(self, request: Request, demand: Demand) -> None:
         body = request.body
         config = get(body, "generationConfig")
-        model_key = ("gemini", request.host, demand["model"], label(get(config, "mediaResolution")))
-        prompt = request.start_prompt(ContentMeter(body), model_key, listed(body.get("contents")))
+        contents, resolution = listed(body.get("contents")), label(get(config, "mediaResolution"))
+        prompt = request.start_prompt(ContentMeter(body), contents, variant=resolution)
         for tool in objects(listed(body.get("tools"))):
             for name, value in tool.items():
                 if value is not None and snake(name) not in CLIENT_TOOLS:

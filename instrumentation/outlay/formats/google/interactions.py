@@ -2,15 +2,7 @@
 
 from outlay.billing import Demand
 from outlay.formats.amounts import add_options, add_units, set_output_limit
-from outlay.formats.base import (
-    Format,
-    Reply,
-    Request,
-    ToolCall,
-    hosted_tool,
-    tool_calls_in,
-    with_note_in_instructions,
-)
+from outlay.formats.base import Format, Reply, Request, ToolCall, hosted_tool
 from outlay.formats.bounds.meter import UNKNOWN
 from outlay.formats.fields import Json, count, label, limit, listed, obj, objects
 from outlay.formats.google.content import GoogleMeter, UsageFields, bound_output_modalities
@@ -19,23 +11,17 @@ CLIENT_TOOLS = ("function", "computer_use")
 MEDIA = ("image", "audio", "video", "document")
 GROUNDING_UNITS = {"google_search": "web_searches", "google_maps": "maps_searches"}
 USAGE = UsageFields(
-    prompt="total_input_tokens",
-    tool_prompt="total_tool_use_tokens",
-    cached="total_cached_tokens",
-    answer="total_output_tokens",
+    prompt=("total_input_tokens", "input_tokens_by_modality"),
+    tool_prompt=("total_tool_use_tokens", "tool_use_tokens_by_modality"),
+    cached=("total_cached_tokens", "cached_tokens_by_modality"),
+    answer=("total_output_tokens", "output_tokens_by_modality"),
     thoughts="total_thought_tokens",
-    splits=(
-        "input_tokens_by_modality",
-        "tool_use_tokens_by_modality",
-        "cached_tokens_by_modality",
-        "output_tokens_by_modality",
-    ),
     split_count="tokens",
 )
 
 
 class InteractionMeter(GoogleMeter):
-    content_fields = frozenset({"system_instruction"})
+    content_fields = ("system_instruction",)
     settings = frozenset(
         {"model", "input", "previous_interaction_id", "stream", "store", "background", "labels"}
         | {"service_tier", "safety_settings", "webhook_config"}
@@ -67,12 +53,12 @@ class InteractionReply(Reply):
         steps = objects(body.get("steps") or body.get("outputs"))
         # A fetched interaction lists the steps of its input too.
         answered = {label(step.get("call_id")) for step in steps if "call_id" in step}
-        calls += [call for call in tool_calls_in(steps, "function_call") if call.id not in answered]
+        calls += [new for new in ToolCall.all_in(steps, "function_call") if new.id not in answered]
         self._read_interaction(body)
 
     def _read_event(self, event: Json, calls: list[ToolCall]) -> None:
         if event.get("event_type") == "step.start":
-            calls += tool_calls_in([event["step"]], "function_call")
+            calls += ToolCall.all_in([event["step"]], "function_call")
         elif interaction := event.get("interaction"):
             self._read_interaction(interaction, event.get("event_type") == "interaction.created")
 
@@ -102,10 +88,8 @@ class Interactions(Format):
 
     def _bound(self, request: Request, demand: Demand) -> None:
         body = request.body
-        model_key = ("interactions", request.host, demand["model"])
         continues = label(body.get("previous_interaction_id"))
-        items = listed(body.get("input"))
-        prompt = request.start_prompt(InteractionMeter(body), model_key, items, continues)
+        prompt = request.start_prompt(InteractionMeter(body), listed(body.get("input")), continues)
         for tool in objects(body.get("tools")):
             if tool.get("type") not in CLIENT_TOOLS:
                 demand["unbounded"] = hosted_tool(tool.get("type"))
@@ -130,7 +114,7 @@ class Interactions(Format):
         if body.get("continuation_token"):
             return body
         if body.get("previous_interaction_id"):
-            return with_note_in_instructions(body, "system_instruction", note)
+            return self._with_note_in_instructions(body, "system_instruction", note)
         # The input is a string, or a list of turns, steps or content. The note must match it.
         given = listed(body["input"])
         text: Json = {"type": "text", "text": note}

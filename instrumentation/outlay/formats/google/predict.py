@@ -4,7 +4,7 @@ from outlay.billing import ANY_SHARE, Demand
 from outlay.formats.amounts import add_units, tokens_used
 from outlay.formats.base import Reply, Request, ToolCall
 from outlay.formats.bounds.meter import UNKNOWN
-from outlay.formats.fields import Json, obj, objects, repeats, required_count
+from outlay.formats.fields import Json, count, obj, objects, repeats
 from outlay.formats.google.content import ContentMeter, GoogleFormat, add_modalities, get
 
 DEFAULT_IMAGES = 4
@@ -14,7 +14,7 @@ EMBEDDING_WINDOW = 8_192  # the most tokens that a model reads of one input
 class EmbedContentReply(Reply):
     def _read(self, body: Json, calls: list[ToolCall]) -> None:
         report = body["usageMetadata"]
-        usage = tokens_used(required_count(report, "promptTokenCount"), 0)
+        usage = tokens_used(count(report["promptTokenCount"], required=True), 0)
         details = report.get("promptTokenDetails") or report.get("promptTokensDetails")
         add_modalities(usage, "input_{}_tokens", details, "tokenCount")
         self._bill(usage)
@@ -38,9 +38,8 @@ class PredictReply(Reply):
     def _read(self, body: Json, calls: list[ToolCall]) -> None:
         predictions = objects(body["predictions"])
         counted = [obj(item.get("embeddings")).get("statistics") for item in predictions]
-        usage = tokens_used(
-            sum(required_count(found, "token_count") for found in counted if found), 0
-        )
+        tokens = sum(count(found["token_count"], required=True) for found in counted if found)
+        usage = tokens_used(tokens, 0)
         drawn = sum("bytesBase64Encoded" in item or "gcsUri" in item for item in predictions)
         add_units(usage, {"images": drawn})
         self._bill(usage)

@@ -7,16 +7,7 @@ from outlay.formats.amounts import add_options, add_units, set_output_limit, tok
 from outlay.formats.base import Reply, Request, ToolCall, hosted_tool
 from outlay.formats.bounds.meter import data_bytes, text_bytes
 from outlay.formats.fields import Json, count, label, limit, listed, obj, objects, repeats
-from outlay.formats.openai.common import (
-    DEFAULT_CACHE_TTL,
-    SETTINGS,
-    OpenAIFormat,
-    OpenAIMeter,
-    fill_input,
-    is_openai_itself,
-    is_openai_model,
-    read_usage,
-)
+from outlay.formats.openai.common import OpenAIFormat, OpenAIMeter, is_openai_itself, read_usage
 
 LIMIT_FIELDS = ("max_completion_tokens", "max_tokens")
 CLIENT_TOOLS = ("function", "custom")
@@ -27,11 +18,8 @@ SPECIAL_TOKENS = 16  # the marks that a tokenizer puts around a text
 
 
 class ChatMeter(OpenAIMeter):
-    settings = SETTINGS | {"messages", "n", "seed", "stop", "prediction", *LIMIT_FIELDS}
-
-    def head_field(self, name: str, value: Any) -> int:
-        adds_prompt = name in ("tools", "functions", "response_format")
-        return super().head_field(name, value) + adds_prompt * self.tool_prompt_tokens
+    prompted_fields = ("tools", "functions", "response_format")
+    settings = OpenAIMeter.settings | {"messages", "n", "seed", "stop", "prediction", *LIMIT_FIELDS}
 
     def block(self, block: Json) -> int:
         if "role" in block:
@@ -73,12 +61,8 @@ class ChoicesReply(Reply):
         self._seen_calls: set[tuple[str, ...]] = set()  # by choice, position and id
 
     def hides(self, event: Any) -> bool:
-        event = obj(event)
-        return (
-            bool(event.get("usage"))
-            and not event.get("choices")
-            and _must_ask_for_usage(self.request)
-        )
+        has_only_usage = bool(obj(event).get("usage")) and not event.get("choices")
+        return has_only_usage and _must_ask_for_usage(self.request)
 
     def has_text(self, event: Json) -> bool:
         choices = objects(event.get("choices"))
@@ -120,8 +104,7 @@ class ChoicesReply(Reply):
         return choices
 
     def _read_usage(self, body: Json, report: Json) -> None:
-        ttl = self._cache_ttl(DEFAULT_CACHE_TTL)
-        usage = read_usage(report, "prompt_tokens", "completion_tokens", ttl)
+        usage = read_usage(report, "prompt_tokens", "completion_tokens", self.request.cache_ttl)
         add_options(usage, service_tier=body.get("service_tier"))
         searches = count(obj(report.get("server_tool_use")).get("web_search_requests"))
         if searches := searches or int(_searches_web(self.request.body)):
@@ -147,14 +130,13 @@ class Chat(ChoicesFormat):
 
     def _bound(self, request: Request, demand: Demand) -> None:
         body, model = request.body, demand["model"]
-        meter, model_key = ChatMeter(request, model), ("chat", request.host, model)
-        prompt = request.start_prompt(meter, model_key, listed(body.get("messages")))
+        prompt = request.start_prompt(ChatMeter(request), listed(body.get("messages")))
         searches = _searches_web(body)
         fallbacks = listed(body.get("models"))
         # A router may pick another model next time, which counts the same text differently.
         routed = fallbacks or model.endswith(("/auto", "-router"))
         prompt.is_exact = not (searches or routed or body.get("data_sources"))
-        fill_input(request, prompt, demand)
+        self._fill_input(request, prompt, demand)
         if searches or body.get("data_sources"):
             demand["hidden_input"] = True
             add_units(demand, {"web_searches": int(searches)})
@@ -192,9 +174,7 @@ class Chat(ChoicesFormat):
         names = [name for name in supported if body.get(name) is not None]
         if not names:
             # OpenAI's reasoning models reject `max_tokens`; many hosts know nothing else.
-            names = [
-                supported[0] if is_openai_model(request, self.model(request)) else "max_tokens"
-            ]
+            names = [supported[0] if self._is_openai_model(request) else "max_tokens"]
         return {**body, **{name: min(tokens, limit(body.get(name)) or tokens) for name in names}}
 
     def offered_tools(self, request: Request) -> list[str]:
@@ -206,7 +186,7 @@ class Chat(ChoicesFormat):
         *earlier, last = body["messages"]
         if last["role"] == "assistant":
             return body  # the model must continue this message, so nothing may follow it
-        if "stral" in self.model(request) and last["role"] == "tool":
+        if "stral" in request.model and last["role"] == "tool":
             # Mistral's models accept only an assistant's message after a tool result.
             content = last["content"]
             text = {"type": "text", "text": note}

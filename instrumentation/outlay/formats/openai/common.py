@@ -4,18 +4,13 @@ import re
 from functools import lru_cache
 
 from outlay.billing import Demand, Usage
-from outlay.formats.amounts import add_options, add_units, by_lifetime, tokens_used
+from outlay.formats.amounts import add_options, add_units, by_ttl, tokens_used
 from outlay.formats.base import Format, Request
 from outlay.formats.bounds.meter import UNKNOWN, Meter
 from outlay.formats.bounds.prompts import Prompt
-from outlay.formats.fields import Json, count, label, obj, required_count
+from outlay.formats.fields import Json, count, label, obj
 
 DEFAULT_CACHE_TTL = "30m"
-SETTINGS = frozenset(
-    {"model", "stream", "stream_options", "temperature", "top_p", "top_logprobs", "store"}
-    | {"user", "safety_identifier", "metadata", "service_tier", "moderation"}
-    | {"prompt_cache_key", "prompt_cache_options", "prompt_cache_retention"}
-)
 
 _OPENAI_MODEL = re.compile(r"(ft:)?(gpt-(?!oss)|chatgpt-|o\d)")
 # These models take at most 8 tiles or 1,536 patches of an image.
@@ -26,38 +21,46 @@ def is_openai_itself(request: Request) -> bool:
     return request.provider == "azure" or request.host.endswith(("openai.com", "azure.com"))
 
 
-def is_openai_model(request: Request, model: str) -> bool:
-    return is_openai_itself(request) or bool(_OPENAI_MODEL.match(model))
-
-
-def model_of(request: Request) -> str:
-    """On Azure's older paths the deployment decides the model, whatever the body says."""
-    if "/deployments/" in request.path:
-        return request.path.rpartition("/deployments/")[2].partition("/")[0]
-    return label(request.body.get("model"))
-
-
 class OpenAIFormat(Format):
     def model(self, request: Request) -> str:
-        return model_of(request)
+        """On Azure's older paths the deployment decides the model, whatever the body says."""
+        if "/deployments/" in request.path:
+            return request.path.rpartition("/deployments/")[2].partition("/")[0]
+        return label(request.body.get("model"))
+
+    def _is_openai_model(self, request: Request) -> bool:
+        return is_openai_itself(request) or bool(_OPENAI_MODEL.match(request.model))
+
+    def _fill_input(self, request: Request, prompt: Prompt, demand: Demand) -> None:
+        """Put the prompt's bound in the demand, with the options that change its price."""
+        if options := request.body.get("prompt_cache_options"):
+            prompt.add_cache_ttl(label(obj(options).get("ttl")) or DEFAULT_CACHE_TTL)
+        prompt.fill(demand)
+        if tier := request.body.get("service_tier"):
+            add_options(demand, service_tier=tier)
 
 
 class OpenAIMeter(Meter):
     preamble_tokens = 128
     tool_prompt_tokens = 512
     image_tokens = 50_000  # gpt-4o-mini counts up to 48,169
+    settings = frozenset(
+        {"model", "stream", "stream_options", "temperature", "top_p", "top_logprobs", "store"}
+        | {"user", "safety_identifier", "metadata", "service_tier", "moderation"}
+        | {"prompt_cache_key", "prompt_cache_options", "prompt_cache_retention"}
+    )
 
-    def __init__(self, request: Request, model: str) -> None:
+    def __init__(self, request: Request) -> None:
         super().__init__(request.body)
-        # On Azure the name is a deployment's, which says nothing certain of the model.
-        self._model = model if request.provider == "openai" else ""
-        if _has_long_preamble(model):
+        self.request = request
+        if _has_long_preamble(request.model):
             self.preamble_tokens = 1024
-        if "claude" in model:
+        if "claude" in request.model:
             self.tool_prompt_tokens = 1024
 
     def image(self, url: object) -> int:
-        if _SMALL_IMAGES.match(self._model):
+        # On Azure the name is a deployment's, which says nothing certain of the model.
+        if self.request.provider == "openai" and _SMALL_IMAGES.match(self.request.model):
             self.image_tokens = 4_000
         return self.linked("image", url) if url else self.stored("image")
 
@@ -72,24 +75,12 @@ class OpenAIMeter(Meter):
         return self.inline(f"audio/{label(audio.get('format'))}", audio.get("data", ""))
 
 
-def fill_input(request: Request, prompt: Prompt, demand: Demand) -> None:
-    """Put the prompt's bound in the demand, with the options that change its price."""
-    if options := request.body.get("prompt_cache_options"):
-        prompt.add_cache_ttl(label(obj(options).get("ttl")) or DEFAULT_CACHE_TTL)
-    prompt.fill(demand)
-    if tier := request.body.get("service_tier"):
-        add_options(demand, service_tier=tier)
-
-
-def read_usage(report: Json, input_name: str, output_name: str, cache_ttl: str) -> Usage:
+def read_usage(report: Json, input_name: str, output_name: str, cache_ttl: str | None) -> Usage:
     """Read a usage report. Each API has its own names for the two counts."""
-    input_tokens = required_count(report, input_name)
+    input_tokens = count(report[input_name], required=True)
     total = count(report.get("total_tokens"))
     # Some hosts leave reasoning out of the output count, but not out of the total.
-    output_tokens = max(
-        count(report.get(output_name)) if total else required_count(report, output_name),
-        total - input_tokens,
-    )
+    output_tokens = max(count(report.get(output_name), required=not total), total - input_tokens)
     input_details = obj(report.get(f"{input_name}_details"))
     output_details = obj(report.get(f"{output_name}_details"))
     writes = None
@@ -97,7 +88,7 @@ def read_usage(report: Json, input_name: str, output_name: str, cache_ttl: str) 
     if written:
         split = obj(input_details.get("cache_write_tokens_details"))
         placed = {ttl: count(split.get(f"ttl_{ttl}_tokens")) for ttl in ("30m", "12h")}
-        writes = by_lifetime(count(written), placed, cache_ttl)
+        writes = by_ttl(count(written), placed, cache_ttl or DEFAULT_CACHE_TTL)
     cached = input_details.get("cached_tokens") or report.get("prompt_cache_hit_tokens")
     usage = tokens_used(
         input_tokens,

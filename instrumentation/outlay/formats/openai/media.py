@@ -10,8 +10,8 @@ from outlay.billing import ANY_SHARE, Demand, Usage
 from outlay.formats.amounts import add_options, add_units, tokens_used
 from outlay.formats.base import Reply, Request, ToolCall
 from outlay.formats.bounds.meter import text_bytes
-from outlay.formats.fields import Json, count, label, limit, listed, obj, repeats, required_count
-from outlay.formats.openai.common import OpenAIFormat, model_of
+from outlay.formats.fields import Json, count, label, limit, listed, obj, repeats
+from outlay.formats.openai.common import OpenAIFormat
 
 DEFAULT_IMAGE_MODEL = "dall-e-2"
 MAX_INPUT_IMAGES = 17  # with the mask
@@ -36,26 +36,21 @@ AUDIO_TOKENS_PER_SECOND = 20
 class ImagesReply(Reply):
     markers = (b".completed",)
 
-    def __init__(self, request: Request) -> None:
-        super().__init__(request)
-        self._streamed: list[Usage] = []
+    _streamed: tuple[Usage, ...] = ()
 
     def _read(self, body: Json, calls: list[ToolCall]) -> None:
         self._identify(None, body.get("model"))
         report = obj(body.get("usage"))
-        if not report and _bills_image_tokens(model_of(self.request) or DEFAULT_IMAGE_MODEL):
+        if not report and _bills_image_tokens(self.request.model):
             return
         usage = image_usage(report, len(body["data"]), {**self.request.body, **body})
         if svg := body.get("svg_usage"):
-            drawing = tokens_used(
-                required_count(svg, "input_tokens"), required_count(svg, "output_tokens")
-            )
-            usage["others"] = [{**drawing, "model": label(svg["model"])}]
+            usage["others"] = [{**_read_tokens(svg), "model": label(svg["model"])}]
         self._bill(usage)
 
     def _read_event(self, event: Json, calls: list[ToolCall]) -> None:
         if label(event.get("type")).endswith(".completed"):
-            self._streamed.append(image_usage(event["usage"], 1, event))
+            self._streamed += (image_usage(event["usage"], 1, event),)
             first, *rest = self._streamed
             if len(self._streamed) >= repeats(self.request.body.get("n")):
                 self._bill({**first, "others": rest} if rest else first)
@@ -66,7 +61,7 @@ class Images(OpenAIFormat):
     reply_type = ImagesReply
 
     def model(self, request: Request) -> str:
-        return model_of(request) or DEFAULT_IMAGE_MODEL
+        return super().model(request) or DEFAULT_IMAGE_MODEL
 
     def _bound(self, request: Request, demand: Demand) -> None:
         body = request.body
@@ -83,14 +78,12 @@ class SpeechReply(Reply):
 
     def read_headers(self, headers: Mapping[str, str]) -> None:
         text = self.request.body.get("input")
-        if isinstance(text, str) and not _bills_audio_tokens(model_of(self.request)):
+        if isinstance(text, str) and not _bills_audio_tokens(self.request.model):
             self._bill({**tokens_used(0, 0), "units": {"input_characters": len(text)}})
 
     def _read(self, body: Json, calls: list[ToolCall]) -> None:
         if report := body.get("usage"):
-            usage = tokens_used(
-                required_count(report, "input_tokens"), required_count(report, "output_tokens")
-            )
+            usage = _read_tokens(report)
             add_units(usage, {"output_audio_tokens": usage["output_tokens"]})
             self._bill(usage)
 
@@ -118,9 +111,7 @@ class TranscriptionReply(Reply):
     def _read(self, body: Json, calls: list[ToolCall]) -> None:
         report = obj(body.get("usage"))
         if "input_tokens" in report:
-            usage = tokens_used(
-                required_count(report, "input_tokens"), required_count(report, "output_tokens")
-            )
+            usage = _read_tokens(report)
             reported = obj(report.get("input_token_details")).get("audio_tokens")
             audio = usage["input_tokens"] if reported is None else count(reported)
             add_units(usage, {"input_audio_tokens": audio})
@@ -169,18 +160,14 @@ def bound_images(demand: Demand, asked: Json, images: int, prompt_bytes: int, in
     partial = min(limit(asked.get("partial_images")) or 0, 1_000) * PARTIAL_IMAGE_TOKENS
     demand["output_limit"] = tokens + partial
     demand["input_tokens"] = 64 + prompt_bytes + inputs * INPUT_IMAGE_TOKENS
-    add_units(
-        demand, {"output_image_tokens": ANY_SHARE, "input_image_tokens": inputs and ANY_SHARE}
-    )
+    add_units(demand, {"output_image_tokens": ANY_SHARE})
+    add_units(demand, {"input_image_tokens": ANY_SHARE if inputs else 0})
 
 
 def image_usage(report: Json, images: int, served: Json) -> Usage:
     """`report` is empty if no tokens were billed. `served` has the images' size and quality."""
-    usage = tokens_used(0, 0)
+    usage = _read_tokens(report) if report else tokens_used(0, 0)
     if report:
-        usage = tokens_used(
-            required_count(report, "input_tokens"), required_count(report, "output_tokens")
-        )
         read, made = obj(report.get("input_tokens_details")), report.get("output_tokens_details")
         drawn = count(made.get("image_tokens")) if made else usage["output_tokens"]
         shares = {"input_image_tokens": count(read.get("image_tokens"))}
@@ -188,6 +175,11 @@ def image_usage(report: Json, images: int, served: Json) -> Usage:
     add_units(usage, {"images": images})
     add_options(usage, size=served.get("size"), quality=served.get("quality"))
     return usage
+
+
+def _read_tokens(report: Json) -> Usage:
+    input_tokens = count(report["input_tokens"], required=True)
+    return tokens_used(input_tokens, count(report["output_tokens"], required=True))
 
 
 def _bills_image_tokens(model: str) -> bool:

@@ -4,7 +4,7 @@ from outlay.billing import Usage
 from outlay.formats.amounts import add_units
 from outlay.formats.base import Reply, Request, ToolCall, Unbounded
 from outlay.formats.fields import Json, count, label, obj
-from outlay.formats.openai.common import DEFAULT_CACHE_TTL, read_usage
+from outlay.formats.openai.common import read_usage
 
 MAX_RESPONSES = 1024  # past this many, the socket's usage is unknown
 
@@ -43,7 +43,7 @@ class Socket(Unbounded):
 def _response_usage(response: Json) -> Usage:
     # Realtime spells `input_token_details` without the plural that Responses has.
     report = {name.replace("token_d", "tokens_d"): v for name, v in response["usage"].items()}
-    usage = read_usage(report, "input_tokens", "output_tokens", DEFAULT_CACHE_TTL)
+    usage = read_usage(report, "input_tokens", "output_tokens", cache_ttl=None)
     cached = obj(obj(report.get("input_tokens_details")).get("cached_tokens_details"))
     add_units(usage, {"cache_audio_read_tokens": count(cached.get("audio_tokens"))})
     if model := label(response.get("model")):

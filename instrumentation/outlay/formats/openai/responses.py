@@ -4,37 +4,11 @@ from typing import Any
 
 from outlay.billing import Demand, Usage
 from outlay.formats.amounts import add_options, add_units, set_output_limit
-from outlay.formats.base import (
-    UNLISTED_TOOLS,
-    Reply,
-    Request,
-    ToolCall,
-    hosted_tool,
-    with_note_in_instructions,
-)
+from outlay.formats.base import UNLISTED_TOOLS, Reply, Request, ToolCall, hosted_tool
 from outlay.formats.bounds.meter import UNKNOWN
 from outlay.formats.bounds.prompts import Prompt
-from outlay.formats.fields import (
-    MAX_REPEATS,
-    Json,
-    count,
-    label,
-    limit,
-    listed,
-    obj,
-    objects,
-    pick,
-    repeats,
-)
-from outlay.formats.openai.common import (
-    DEFAULT_CACHE_TTL,
-    SETTINGS,
-    OpenAIFormat,
-    OpenAIMeter,
-    fill_input,
-    is_openai_model,
-    read_usage,
-)
+from outlay.formats.fields import Json, count, label, limit, listed, obj, objects, pick, repeats
+from outlay.formats.openai.common import OpenAIFormat, OpenAIMeter, read_usage
 from outlay.formats.openai.media import MAX_INPUT_IMAGES, bound_images, image_usage
 
 LOWEST_OUTPUT_LIMIT = 16
@@ -63,15 +37,12 @@ _WRITTEN_BY_MODEL = ("reasoning", "message", "function_call", "custom_tool_call"
 
 
 class ResponsesMeter(OpenAIMeter):
-    content_fields = frozenset({"instructions", "questions"})
-    settings = SETTINGS | {
+    content_fields = ("instructions", "questions")
+    prompted_fields = ("tools",)
+    settings = OpenAIMeter.settings | {
         *("input", "previous_response_id", "max_output_tokens", "max_tool_calls", "include"),
         *("background", "background_options", "truncation"),
     }
-
-    def __init__(self, request: Request, model: str) -> None:
-        super().__init__(request, model)
-        self._item_tokens = request.memory.item_tokens
 
     def head_field(self, name: str, value: Any) -> int:
         if name in ("conversation", "prompt"):
@@ -79,7 +50,7 @@ class ResponsesMeter(OpenAIMeter):
         weight = super().head_field(name, value)
         if name == "tools":
             defined = sum(tool.get("type") not in FUNCTION_TOOLS for tool in objects(value))
-            return weight + self.tool_prompt_tokens + defined * DEFINED_TOOL_TOKENS
+            return weight + defined * DEFINED_TOOL_TOKENS
         formatted = name == "text" and obj(obj(value).get("format")).get("type", "text") != "text"
         return weight + formatted * self.tool_prompt_tokens
 
@@ -112,11 +83,11 @@ class ResponsesMeter(OpenAIMeter):
 
     def _by_id(self, item: Json) -> int:
         """An item that the provider keeps is no longer than the reply that it came in."""
-        tokens = self._item_tokens.get(label(item.get("id")))
+        tokens = self.request.memory.item_tokens.get(label(item.get("id")))
         return self.reasoning(UNKNOWN if tokens is None else tokens + ITEM_FRAME_TOKENS)
 
     def _reasoning_item(self, item: Json) -> int:
-        tokens = self._item_tokens.get(label(item.get("id")))
+        tokens = self.request.memory.item_tokens.get(label(item.get("id")))
         if not (item.get("encrypted_content") or item.get("content")):
             return self._by_id(item)
         weight = self.fields(item)
@@ -150,8 +121,9 @@ class ResponsesReply(Reply):
         self.deferred = False
         reason = obj(response.get("incomplete_details")).get("reason")
         self._finish(reason or status, "max_output_tokens")
-        ttl = self._cache_ttl(DEFAULT_CACHE_TTL)
-        usage = read_usage(response["usage"], "input_tokens", "output_tokens", ttl)
+        usage = read_usage(
+            response["usage"], "input_tokens", "output_tokens", self.request.cache_ttl
+        )
         add_options(usage, service_tier=response.get("service_tier"))
         output = objects(response.get("output"))
         if tools := objects(response.get("tools") or self.request.body.get("tools")):
@@ -169,7 +141,7 @@ class Responses(OpenAIFormat):
     count_field = "input_tokens"
 
     def _bound(self, request: Request, demand: Demand) -> None:
-        body, prompt = request.body, _start_prompt(request, demand["model"])
+        body, prompt = request.body, _start_prompt(request)
         hosted = [tool for tool in objects(body.get("tools")) if not _runs_on_client(tool)]
         # In pro mode several workers read the prompt, and the API does not say how many.
         in_parallel = obj(body.get("reasoning")).get("mode") == "pro"
@@ -178,7 +150,7 @@ class Responses(OpenAIFormat):
             for edit in objects(body.get("context_management"))
         )
         prompt.is_exact = not (hosted or in_parallel or compacts or _asks_to_compact(body))
-        fill_input(request, prompt, demand)
+        self._fill_input(request, prompt, demand)
         set_output_limit(demand, limit(body.get("max_output_tokens")), LOWEST_OUTPUT_LIMIT)
         if hosted or in_parallel:
             demand["hidden_input"] = True
@@ -207,10 +179,10 @@ class Responses(OpenAIFormat):
 
     def _with_note(self, body: Json, note: str, request: Request) -> Json:
         if body.get("previous_response_id") or body.get("conversation"):
-            return with_note_in_instructions(body, "instructions", note)
+            return self._with_note_in_instructions(body, "instructions", note)
         if _asks_to_compact(body):
             return body
-        role = "developer" if is_openai_model(request, self.model(request)) else "user"
+        role = "developer" if self._is_openai_model(request) else "user"
         return {**body, "input": [*_items(body), {"role": role, "content": note}]}
 
     def _count_request(self, request: Request) -> tuple[str, Json] | None:
@@ -225,9 +197,9 @@ class Compaction(Responses):
     operation = "compact"
 
     def _bound(self, request: Request, demand: Demand) -> None:
-        prompt = _start_prompt(request, demand["model"])
+        prompt = _start_prompt(request)
         prompt.is_exact = False
-        fill_input(request, prompt, demand)
+        self._fill_input(request, prompt, demand)
         demand["input_tokens"] += DEFINED_TOOL_TOKENS  # the instructions for the task
 
     def offered_tools(self, request: Request) -> list[str]:
@@ -244,11 +216,10 @@ class Decisions(Compaction):
         demand["passes"] = repeats(len(listed(request.body.get("questions"))))
 
 
-def _start_prompt(request: Request, model: str) -> Prompt:
+def _start_prompt(request: Request) -> Prompt:
     body = request.body
-    model_key = ("responses", request.host, model, str(body.get("image")))
-    continues = label(body.get("previous_response_id"))
-    return request.start_prompt(ResponsesMeter(request, model), model_key, _items(body), continues)
+    continues, variant = label(body.get("previous_response_id")), str(body.get("image"))
+    return request.start_prompt(ResponsesMeter(request), _items(body), continues, variant)
 
 
 def _items(body: Json) -> list[Any]:
@@ -271,7 +242,7 @@ def _bound_hosted_tools(tools: list[Json], calls: int | None, demand: Demand) ->
     if calls is None:
         demand["unbounded"] = hosted_tool(tools[0].get("type"), "set max_tool_calls on the request")
         return
-    demand["passes"] = min(calls + 1, MAX_REPEATS)
+    demand["passes"] = repeats(calls + 1)
     for tool in tools:
         kind = label(tool.get("type"))
         if kind.startswith("web_search"):
