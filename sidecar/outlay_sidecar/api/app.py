@@ -5,10 +5,10 @@ from functools import partial
 from typing import Any
 
 import msgspec
-from msgspec import Struct, json
+from msgspec import json
 from starlette.applications import Starlette
 from starlette.convertors import PathConvertor, register_url_convertor
-from starlette.requests import ClientDisconnect, Request
+from starlette.requests import ClientDisconnect, HTTPConnection, Request
 from starlette.responses import Response
 from starlette.routing import BaseRoute, Route, WebSocketRoute
 from starlette.websockets import WebSocket
@@ -20,7 +20,7 @@ from outlay_sidecar.api.openapi import STATUS_OF_PROBLEM, openapi
 from outlay_sidecar.api.stream import serve_websocket
 from outlay_sidecar.schema.messages import Done, Problem, Rejected
 from outlay_sidecar.service.core import Service
-from outlay_sidecar.service.dispatch import attempt
+from outlay_sidecar.service.dispatch import PROBLEMS, attempt, problem_for
 
 MAX_BUFFERED_BYTES = 32 << 20  # over all requests in progress
 
@@ -44,6 +44,10 @@ def _respond(reply: object) -> Response:
     return Response(json.encode(reply), status, headers, "application/json")
 
 
+async def _respond_to_error(_: HTTPConnection, error: Exception) -> Response:
+    return _respond(problem_for(error))
+
+
 class _Api:
     def __init__(self, service: Service, access: Access, scrape: Scrape) -> None:
         self._service = service
@@ -52,22 +56,17 @@ class _Api:
         self._buffered_bytes = 0
 
     async def call(self, endpoint: Endpoint, request: Request) -> Response:
+        self._access.require(endpoint.role, request)
+        arguments: list[Any] = list(request.path_params.values())
         body = bytearray()
-
-        async def read_and_handle(service: Service) -> Struct:
-            self._access.require(endpoint.role, request)
-            arguments: list[Any] = list(request.path_params.values())
+        try:
             if endpoint.takes and endpoint.method == "GET":
                 query = dict(request.query_params)
                 arguments.append(msgspec.convert(query, endpoint.takes, strict=False))
             elif endpoint.takes:
                 await self._read_body(request, body)
                 arguments.append(json.decode(bytes(body), type=endpoint.takes))
-            # A body can be read only once, so a retry must start from here.
-            return await attempt(endpoint.handle, service, *arguments)
-
-        try:
-            return _respond(await attempt(read_and_handle, self._service))
+            return _respond(await attempt(endpoint.handle, self._service, *arguments))
         finally:
             self._buffered_bytes -= len(body)
 
@@ -84,28 +83,19 @@ class _Api:
             raise Rejected("invalid", "The body ended early.") from None
 
     async def stream(self, socket: WebSocket) -> None:
-        try:
-            self._access.require("agent", socket)
-        except Rejected as rejected:
-            await socket.send_denial_response(_respond(rejected.problem))
-        else:
-            await serve_websocket(self._service, socket)
+        self._access.require("agent", socket)
+        await serve_websocket(self._service, socket)
 
     async def health(self, _: Request) -> Response:
         return _respond(Done())
 
     async def readiness(self, _: Request) -> Response:
-        async def reach_store(service: Service) -> Struct:
-            await service.ledger.reader.clock(service.ledger.shards[0])
-            return Done()
-
-        return _respond(await attempt(reach_store, self._service))
+        ledger = self._service.ledger
+        await ledger.reader.clock(ledger.shards[0])
+        return _respond(Done())
 
     async def metrics(self, request: Request) -> Response:
-        try:
-            self._access.refuse_browsers(request)
-        except Rejected as rejected:
-            return _respond(rejected.problem)
+        self._access.refuse_browsers(request)
         return Response(await self._scrape(), media_type=_PROMETHEUS_TEXT)
 
     async def description(self, _: Request) -> Response:
@@ -126,4 +116,4 @@ def create_app(service: Service, access: Access, scrape: Scrape) -> Starlette:
         Route("/metrics", api.metrics),
         Route("/openapi.json", api.description),
     ]
-    return Starlette(routes=routes)
+    return Starlette(routes=routes, exception_handlers=dict.fromkeys(PROBLEMS, _respond_to_error))

@@ -15,7 +15,7 @@ from outlay_sidecar.api.access import Access
 from outlay_sidecar.api.stream import MAX_FRAME_BYTES, Stream
 from outlay_sidecar.schema.messages import Rejected
 from outlay_sidecar.service.core import Service
-from outlay_sidecar.service.dispatch import UNREADABLE, invalid
+from outlay_sidecar.service.dispatch import PROBLEMS, problem_for
 
 _GREETING_S = 10
 _MAX_GREETING_BYTES = 4096
@@ -79,10 +79,9 @@ class LineProtocol(asyncio.Protocol):
                 self._take(line)
             if len(self._partial) > (MAX_FRAME_BYTES if self._stream else _MAX_GREETING_BYTES):
                 raise Rejected("too_large", "The line is too long.")
-        except Rejected as rejected:
-            self._hang_up(rejected.problem)
-        except UNREADABLE as error:
-            self._hang_up(invalid(error))
+        except PROBLEMS as error:
+            self._transport.write(json.encode(problem_for(error)) + b"\n")
+            self._transport.close()
 
     def _take(self, line: bytes) -> None:
         if self._stream is None:
@@ -105,10 +104,6 @@ class LineProtocol(asyncio.Protocol):
             await self._writable
 
     async def _close(self) -> None:
-        self._transport.close()
-
-    def _hang_up(self, problem: Struct) -> None:
-        self._transport.write(json.encode(problem) + b"\n")
         self._transport.close()
 
     def _hand_over_to_http(self, data: bytes) -> None:

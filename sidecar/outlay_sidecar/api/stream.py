@@ -8,25 +8,28 @@ import asyncio
 import logging
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
-from typing import Annotated
+from functools import reduce
+from operator import or_
+from typing import Annotated, Any
 
 from msgspec import Meta, Raw, json
 from starlette.websockets import WebSocket, WebSocketDisconnect, WebSocketState
 
 from outlay.protocol import MAX_FRAME_MESSAGES, MAX_MESSAGE_BYTES
-from outlay_sidecar.schema.messages import AgentMessage, Message, Problem
+from outlay_sidecar.schema.messages import Message, Problem
 from outlay_sidecar.service.core import Service
-from outlay_sidecar.service.dispatch import UNREADABLE, dispatch_in_order, invalid
+from outlay_sidecar.service.dispatch import HANDLERS, UNREADABLE, dispatch_in_order, problem_for
 
 log = logging.getLogger("outlay.api")
 
 MAX_FRAME_BYTES = 2 * MAX_MESSAGE_BYTES
 _INVALID_FRAME, _INTERNAL_ERROR = 1007, 1011  # WebSocket close codes
 
+_AnyMessage: Any = reduce(or_, HANDLERS)  # the union of their types
 _FRAME_LENGTH = Meta(max_length=MAX_FRAME_MESSAGES)
-_decode_messages = json.Decoder(Annotated[list[AgentMessage], _FRAME_LENGTH]).decode
+_decode_messages = json.Decoder(Annotated[list[_AnyMessage], _FRAME_LENGTH]).decode
 _split_frame = json.Decoder(Annotated[list[Raw], _FRAME_LENGTH]).decode
-_decode_message = json.Decoder(AgentMessage).decode
+_decode_message = json.Decoder(_AnyMessage).decode
 _encode = json.Encoder().encode
 
 
@@ -85,7 +88,7 @@ def _decode_or_problem(encoded: Raw) -> Message | Problem:
     try:
         message: Message = _decode_message(encoded)
     except UNREADABLE as error:
-        return invalid(error)
+        return problem_for(error)
     return message
 
 

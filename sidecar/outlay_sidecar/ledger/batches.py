@@ -8,7 +8,7 @@ from time import monotonic
 from typing import Any
 
 import hiredis
-from msgspec import DecodeError, Raw, Struct, msgpack
+from msgspec import DecodeError, Raw, msgpack
 from redis.asyncio import Connection
 from redis.exceptions import RedisError, ResponseError
 
@@ -39,6 +39,7 @@ _NAME = b"outlay_" + hashlib.sha256(_LUA).hexdigest()[:16].encode()
 _LIBRARY = b"#!lua name=%s\n%s\nredis.register_function('%s', run_batch)" % (_NAME, _LUA, _NAME)
 
 Operation = dict[str, Any]
+_Waiting = tuple[Operation, Iterable[str], asyncio.Future[Raw]]  # with its keys and its result
 
 _pack: Callable[[Any], bytes] = hiredis.pack_command
 _encode = msgpack.Encoder().encode
@@ -47,12 +48,6 @@ _decode = msgpack.Decoder(tuple[int, list[Raw]]).decode
 
 class StoreUnavailable(Exception):
     """The operation may or may not have been applied. It is safe to send again."""
-
-
-class _Waiting(Struct, gc=False):
-    operation: Operation
-    keys: Iterable[str]
-    result: asyncio.Future[Raw]
 
 
 class Batcher:
@@ -74,7 +69,7 @@ class Batcher:
         if len(self._waiting) >= MAX_WAITING:
             raise StoreUnavailable(f"overloaded: {MAX_WAITING:,} decisions are already waiting")
         result = self._loop.create_future()
-        self._waiting.append(_Waiting(operation, keys, result))
+        self._waiting.append((operation, keys, result))
         self._sender = self._sender or self._loop.create_task(self._send_all())
         return result
 
@@ -95,23 +90,23 @@ class Batcher:
     async def _send(self, batch: list[_Waiting]) -> None:
         try:
             async with asyncio.timeout(TIMEOUT_S):
-                self.now_ms, results = _decode(await self._evaluate(batch))
+                self.now_ms, answers = _decode(await self._evaluate(batch))
         except (*FAILURES, DecodeError) as error:
             await self._disconnect()
             # Later operations fail now too, rather than wait their turn to fail the same way.
             failed, self._waiting = batch + self._waiting, []
             reason = reason_for(error)
-            for waiting in failed:
-                if not waiting.result.done():
-                    waiting.result.set_exception(StoreUnavailable(reason))
+            for _, _, result in failed:
+                if not result.done():
+                    result.set_exception(StoreUnavailable(reason))
             return
-        for waiting, result in zip(batch, results, strict=True):
-            if not waiting.result.done():
-                waiting.result.set_result(result)
+        for (_, _, result), answer in zip(batch, answers, strict=True):
+            if not result.done():
+                result.set_result(answer)
 
     async def _evaluate(self, batch: list[_Waiting]) -> bytes:
-        keys = (*self._shard.shared_keys, *set().union(*[waiting.keys for waiting in batch]))
-        operations = _encode([waiting.operation for waiting in batch])
+        keys = (*self._shard.shared_keys, *set().union(*[keys for _, keys, _ in batch]))
+        operations = _encode([operation for operation, _, _ in batch])
         command = ("FCALL", _NAME, len(keys), *keys, self.settings, operations)
         if self._connection:
             try:

@@ -12,7 +12,7 @@ from redis.exceptions import ResponseError
 from outlay.errors import ConfigError
 from outlay.protocol import MAX_WIDTH
 from outlay_sidecar.ledger.batches import Batcher, Operation, StoreUnavailable
-from outlay_sidecar.ledger.keys import FORMAT_KEY, ID_KEY, Shard, all_shards
+from outlay_sidecar.ledger.keys import FORMAT_KEY, ID_KEY, SHARDS, Shard, shard
 from outlay_sidecar.ledger.records import FORMAT_VERSION, Format
 from outlay_sidecar.ledger.results import Result
 from outlay_sidecar.ledger.topology import FAILURES, reason_for, topology_for
@@ -33,13 +33,13 @@ class StalePlan(Exception):
 class RedisClient:
     def __init__(self, url: str, policy: Policy) -> None:
         self.shard_by = policy.shard_by
-        self.shards = all_shards(policy.shard_by)
+        self.shards = [shard(number) for number in range(SHARDS if policy.shard_by else 1)]
         self.fault: str | None = None  # why the store could not be used, when last tried
         self.ledger_id = ""  # as of the last check
         self._failed_check: str | None = None
         self._was_checked = False
         self._topology = topology_for(url)
-        self._batchers = [Batcher(shard, self._topology) for shard in self.shards]
+        self._batchers = [Batcher(each, self._topology) for each in self.shards]
         self.configure(policy)
 
     def configure(self, policy: Policy, now_ms: int | None = None) -> None:
@@ -71,20 +71,14 @@ class RedisClient:
             self._failed_check = str(error)
             raise
         self._failed_check, self._was_checked = None, True
-        await self._name_ledger()
-
-    async def _name_ledger(self) -> None:
-        """Gives a new ledger its id here, so that reading the metrics need not write one."""
-        async with self.reading() as redis:
+        # A new ledger gets its id here, so that reading the metrics need not write one.
+        async with self._commands() as redis:
             with suppress(ResponseError):  # a full server takes no write, so a later check does it
                 fresh = secrets.token_hex(4).encode()
-                stored = await redis.get(ID_KEY) or await redis.set(
-                    ID_KEY, fresh, nx=True, get=True
-                )
-                self.ledger_id = (stored or fresh).decode()
+                self.ledger_id = (await _get_or_set(redis, ID_KEY, fresh) or fresh).decode()
 
     async def _check_servers(self) -> None:
-        async with self.reading():
+        async with self._commands():
             primaries = await self._topology.primaries()
         for info in primaries:
             if int(str(info["redis_version"]).partition(".")[0]) < 7:
@@ -101,10 +95,8 @@ class RedisClient:
 
     async def _check_format(self) -> None:
         ours = Format(version=FORMAT_VERSION, shard_by=self.shard_by)
-        async with self.reading() as redis:
-            stored = await redis.get(FORMAT_KEY)
-            if stored is None and not await redis.set(FORMAT_KEY, json.encode(ours), nx=True):
-                stored = await redis.get(FORMAT_KEY)
+        async with self._commands() as redis:
+            stored = await _get_or_set(redis, FORMAT_KEY, json.encode(ours))
         if stored is None and self._was_checked:
             log.error("The ledger has been emptied, so every budget has started again from zero.")
         theirs = json.decode(stored, type=Format) if stored else ours
@@ -129,7 +121,9 @@ class RedisClient:
                 raise StoreUnavailable(self._failed_check)
             packed = await self._batchers[shard.number].submit(operation, keys)
         except StoreUnavailable as error:
-            self._note_fault(str(error))
+            if not self.fault:
+                log.error("The store is unavailable, so requests are refused: %s", error)
+            self.fault = str(error)
             raise
         if self.fault:
             log.warning("The store is back.")
@@ -143,16 +137,20 @@ class RedisClient:
         return result
 
     @asynccontextmanager
-    async def reading(self) -> AsyncIterator[Any]:
+    async def _commands(self) -> AsyncIterator[Any]:
         """A redis-py client for plain commands, whose failures become StoreUnavailable."""
         try:
             yield self._topology.client
         except FAILURES as error:
             raise StoreUnavailable(reason_for(error)) from error
 
+    async def read(self, command: str, *arguments: Any, **options: Any) -> Any:
+        async with self._commands() as redis:
+            return await getattr(redis, command)(*arguments, **options)
+
     async def read_each(self, command: str, keys: Iterable[str], *arguments: Any) -> list[Any]:
         """The same read on many keys, in one round trip."""
-        async with self.reading() as redis:
+        async with self._commands() as redis:
             pipeline = redis.pipeline(transaction=False)
             for key in keys:
                 getattr(pipeline, command)(key, *arguments)
@@ -164,10 +162,11 @@ class RedisClient:
             await batcher.close()
         await self._topology.close()
 
-    def _note_fault(self, reason: str) -> None:
-        if not self.fault:
-            log.error("The store is unavailable, so requests are refused: %s", reason)
-        self.fault = reason
+
+async def _get_or_set(redis: Any, key: str, value: bytes) -> bytes | None:
+    """The stored value, or None if `value` has just been stored. A key that exists is only read."""
+    stored: bytes | None = await redis.get(key) or await redis.set(key, value, nx=True, get=True)
+    return stored
 
 
 def _exception_for(failure: str) -> Exception:

@@ -5,8 +5,6 @@ All the keys of one shard share a hash tag, so that one Lua call may use them al
 
 import hashlib
 import json
-import zlib
-from collections.abc import Mapping
 from functools import cache
 from typing import NamedTuple
 
@@ -80,13 +78,3 @@ class Address(NamedTuple):
 @cache
 def shard(number: int) -> Shard:
     return Shard(number)
-
-
-def shard_for(shard_by: str | None, attributes: Mapping[str, str]) -> Shard:
-    if shard_by is None:
-        return shard(0)
-    return shard(zlib.crc32(attributes.get(shard_by, "").encode()) % SHARDS)
-
-
-def all_shards(shard_by: str | None) -> list[Shard]:
-    return [shard(number) for number in range(SHARDS if shard_by else 1)]

@@ -4,12 +4,14 @@ Any of them may raise StoreUnavailable, and is then safe to call again. Those th
 also raise StalePlan. Operations on one shard are applied in the order in which they are called.
 """
 
+import zlib
 from collections import OrderedDict
 from collections.abc import Awaitable, Collection, Iterable
 from contextlib import suppress
-from typing import Literal, NamedTuple
+from typing import Literal
 
 from msgspec import json
+from msgspec.structs import asdict
 
 from outlay_sidecar.ledger import keys
 from outlay_sidecar.ledger.batches import Operation, StoreUnavailable
@@ -17,21 +19,16 @@ from outlay_sidecar.ledger.client import ID_HAS_ENDED, RedisClient
 from outlay_sidecar.ledger.keys import OWN_FIELD, Address, Shard
 from outlay_sidecar.ledger.plans import Plan
 from outlay_sidecar.ledger.reads import Entry, Reader, decode_open_call
-from outlay_sidecar.ledger.records import Amounts, ApprovalRecord, OpenCall, by_measure
+from outlay_sidecar.ledger.records import Amounts, OpenCall, by_measure
 from outlay_sidecar.ledger.results import ApprovalState, CallState, Due, Result, Room, Ruling
 from outlay_sidecar.policy.model import Approvals, Policy
-from outlay_sidecar.schema.messages import Approval, ChargeTool, Rejected, RequestBudget, Reserve
+from outlay_sidecar.schema.messages import ChargeTool, Rejected, RequestBudget, Reserve
 from outlay_sidecar.schema.views import Grant, Verdict
 
 MAX_REMEMBERED_CALLS = 10_000
 
 _MEASURE_OF_EFFECT = {"write": "writes", "destructive": "destructive"}
 _encode_json = json.Encoder().encode
-
-
-class ApprovalChange(NamedTuple):
-    approval: Approval
-    is_news: bool  # this operation filed or decided it
 
 
 class Ledger:
@@ -48,7 +45,8 @@ class Ledger:
         return self.client.fault
 
     def shard_for(self, attributes: dict[str, str]) -> Shard:
-        return keys.shard_for(self.client.shard_by, attributes)
+        value = attributes.get(self.client.shard_by, "") if self.client.shard_by else ""
+        return self.shards[zlib.crc32(value.encode()) % len(self.shards)]
 
     def now_ms(self, shard: Shard) -> int:
         return self.client.now_ms(shard)
@@ -69,7 +67,7 @@ class Ledger:
             "subject": plan.subject(),
             "own": plan.own_target,
             "takes_turn": takes_turn,
-            "unknown": dict.fromkeys(unbounded, True) or None,
+            "unbounded": dict.fromkeys(unbounded, True) or None,
         }
         return await self._decide(plan, operation)
 
@@ -128,7 +126,7 @@ class Ledger:
         if least:
             operation["least"] = least
         if unbounded:
-            operation["unknown"] = dict.fromkeys(unbounded, True)
+            operation["unbounded"] = dict.fromkeys(unbounded, True)
         if has_waited:
             operation["has_waited"] = True
         if can_count:
@@ -136,7 +134,7 @@ class Ledger:
         if message.already_sent:
             operation["already_sent"] = True
         if message.offers_tools:
-            operation["wants_tools"] = True
+            operation["offers_tools"] = True
         return self._start_call(plan, message.id, call, operation)
 
     async def _start_call(
@@ -255,7 +253,7 @@ class Ledger:
 
     async def request_approval(
         self, plan: Plan, message: RequestBudget, rules: Approvals
-    ) -> ApprovalChange:
+    ) -> ApprovalState:
         """Files a request for the plan's innermost run, or returns that run's earlier one."""
         key = plan.shard.approval(message.id)
         operation = {
@@ -278,35 +276,26 @@ class Ledger:
         }
         state = await self.client.run(plan.shard, operation, [key, *plan.keys], ApprovalState)
         if state.earlier:
-            return ApprovalChange(await self.reader.approval(state.earlier), is_news=False)
-        assert state.approval
-        return ApprovalChange(state.approval.view(), not state.repeated)
+            _, state.approval = await self.reader.find_approval(state.earlier)
+            state.repeated = True
+        return state
 
-    async def decide_approval(
-        self, approval_id: str, status: str, verdict: Verdict
-    ) -> ApprovalChange:
-        """A request that was already decided, or has timed out, is returned as it ended."""
-        shard, record = await self.reader.find_approval(approval_id)
-        answer = {"who": verdict.who, "note": verdict.note, "amount": verdict.amount}
-        change = await self._end_approval(shard, approval_id, record, {"status": status, **answer})
-        assert change
-        return change
+    async def end_approval(
+        self, shard: Shard, approval_id: str, status: str | None, verdict: Verdict | None
+    ) -> ApprovalState:
+        """Decides a request, or times it out if it is overdue. With no verdict, only the latter.
 
-    async def time_out_approval(self, shard: Shard, approval_id: str) -> ApprovalChange | None:
-        """Ends a request if it is overdue. One whose record has gone is only unlisted."""
+        A request that has already ended is returned as it is, and one that has gone is unlisted.
+        """
         [record] = await self.reader.approval_records([(shard, approval_id)])
-        return await self._end_approval(shard, approval_id, record, {})
-
-    async def _end_approval(
-        self, shard: Shard, approval_id: str, record: ApprovalRecord | None, answer: Operation
-    ) -> ApprovalChange | None:
         key = shard.approval(approval_id)
         touched = [key]
         if record and record.plan:
             touched += [*record.plan["trails"], *(place[0] for place in record.places)]
-        operation = {"op": "decide_approval", "id": approval_id, "key": key, **answer}
-        state = await self.client.run(shard, operation, touched, ApprovalState)
-        return ApprovalChange(state.approval.view(), not state.repeated) if state.approval else None
+        operation: Operation = {"op": "decide_approval", "id": approval_id, "key": key}
+        if verdict:
+            operation.update(asdict(verdict), status=status)
+        return await self.client.run(shard, operation, touched, ApprovalState)
 
     # What happens with time.
 

@@ -11,19 +11,9 @@ from functools import cached_property
 
 from msgspec import Raw, json, msgpack
 
+from outlay_sidecar.ledger import records
 from outlay_sidecar.ledger.keys import OWN_FIELD, Address, Shard, digest
-from outlay_sidecar.ledger.records import (
-    About,
-    Amounts,
-    ChargedTo,
-    Cut,
-    Place,
-    Record,
-    Rule,
-    as_constant,
-    by_measure,
-    series,
-)
+from outlay_sidecar.ledger.records import About, Amounts, Record, Rule, by_measure, series
 from outlay_sidecar.ledger.results import Obstacle
 from outlay_sidecar.policy.model import Budget, Window
 from outlay_sidecar.schema.messages import Scope
@@ -126,6 +116,9 @@ class Plan:
     provider: str = ""
     targets: list[Target] = field(default_factory=list)
     abouts: list[About] = field(default_factory=list)  # one for each target
+    places: list[records.Place] = field(default_factory=list)  # likewise
+    trails: list[str] = field(default_factory=list)  # one for each run
+    run_target: int | None = None  # the target of the innermost run, counted from 1
     # The target of the scope that was added last, counted from 1.
     _innermost: int | None = None
 
@@ -184,6 +177,10 @@ class Plan:
         target.stamp = zlib.crc32(msgpack.encode((about.rules, target.limits, about.resets_ms)))
         self.targets.append(target)
         self.abouts.append(about)
+        self.places.append((target.key, target.field, about.resets_ms or 0))
+        if about.kind == "run":
+            self.trails.append(self.shard.trail(target.key))
+            self.run_target = len(self.targets)
 
     def _metadata(self, target: Target, about: About) -> _Metadata:
         data = _Metadata(about=json.encode(about).decode(), thread=about.kind == "thread")
@@ -215,12 +212,6 @@ class Plan:
         return number if number and self.targets[number - 1].depth == len(self.scopes) else None
 
     @cached_property
-    def run_target(self) -> int | None:
-        """The target of the innermost run, counted from 1."""
-        runs = (number for number, about in enumerate(self.abouts, 1) if about.kind == "run")
-        return max(runs, default=None)
-
-    @cached_property
     def caps_tools(self) -> bool:
         enforced = [rule.limits for t in self.targets for rule in t.rules if not rule.shadow]
         own = [target.limits for target in self.targets]
@@ -228,11 +219,10 @@ class Plan:
 
     @cached_property
     def unbounded_hold_nanos(self) -> int | None:
-        holds = [s.unbounded_hold_nanos for s in self.scopes if s.unbounded_hold_nanos is not None]
-        return max(holds, default=None)
+        return max(filter(None, (each.unbounded_hold_nanos for each in self.scopes)), default=None)
 
     @cached_property
-    def model_call(self) -> ChargedTo:
+    def model_call(self) -> records.ChargedTo:
         """What a call to the plan's model is charged to."""
         return self.charged_to(self.subject(model=self.model), self.provider, self.model)
 
@@ -240,9 +230,9 @@ class Plan:
         """The account that the obstacle is on, after its scope's depth unless it is standing."""
         return self.targets[obstacle.target - 1].depth, self.abouts[obstacle.target - 1]
 
-    def cut_by(self, obstacle: Obstacle) -> Cut:
+    def cut_by(self, obstacle: Obstacle) -> records.Cut:
         target, limit = self.targets[obstacle.target - 1], f"max_{obstacle.measure}"
-        return Cut(
+        return records.Cut(
             depths=[each.depth or -1 for each in self.targets],
             start=target.depth or 0,
             measure=obstacle.measure,
@@ -252,22 +242,12 @@ class Plan:
     # What the ledger sends to the Lua.
 
     @cached_property
-    def places(self) -> list[Place]:
-        pairs = zip(self.targets, self.abouts, strict=True)
-        return [(target.key, target.field, about.resets_ms or 0) for target, about in pairs]
-
-    @cached_property
-    def trails(self) -> list[str]:
-        pairs = zip(self.targets, self.abouts, strict=True)
-        return [self.shard.trail(target.key) for target, about in pairs if about.kind == "run"]
-
-    @cached_property
     def keys(self) -> frozenset[str]:
         return frozenset([target.key for target in self.targets] + self.trails)
 
     @cached_property
     def constant(self) -> Raw:
-        return as_constant(self.for_lua())
+        return records.as_constant(self.for_lua())
 
     def for_lua(self) -> dict[str, object]:
         """The Lua rejects the plan as stale before `from_ms`, and from `until_ms` on."""
@@ -282,10 +262,10 @@ class Plan:
             plan["until_ms"] = min(about.resets_ms or 0 for about in windows)
         return plan
 
-    def charged_to(self, subject: str, *labels: str) -> ChargedTo:
+    def charged_to(self, subject: str, *labels: str) -> records.ChargedTo:
         """`labels` follow the service in the name of the call's series."""
         name = series(self.service, *labels)
-        return ChargedTo(self.shard.number, self.places, self.trails, subject, name)
+        return records.ChargedTo(self.shard.number, self.places, self.trails, subject, name)
 
     def subject(self, **facts: str) -> str:
         """What the audit trail says about a request under this plan."""

@@ -65,7 +65,7 @@ class Reader:
 
     async def ledger_id(self) -> str:
         """A name that all the sidecars of one ledger agree on."""
-        [stored] = await self._client.read_each("get", [ID_KEY])
+        stored = await self._client.read("get", ID_KEY)
         return stored.decode() if stored else self._client.ledger_id
 
     # One run or thread.
@@ -89,25 +89,27 @@ class Reader:
         waiting: list[tuple[Address, Address | None]] = [(root, None)]
         while waiting:
             some, waiting = waiting[:_HASHES_AT_ONCE], waiting[_HASHES_AT_ONCE:]
-            keys = [address.key for address, _ in some]
+            keys = [scope.key for scope, _ in some]
             first_pages = await self._client.read_each("hscan", keys, 0, None, _PAGE)
-            for (address, parent), (cursor, page) in zip(some, first_pages, strict=True):
-                scope = _ScopeHash(address, parent)
+            for (scope, parent), (cursor, page) in zip(some, first_pages, strict=True):
+                stored: dict[str, bytes] = {}
                 while True:
-                    for entry in scope.add(page):
+                    for entry in _add_page(stored, page, scope, parent):
                         yield entry
                     if not cursor:
                         break
-                    async with self._client.reading() as redis:
-                        cursor, page = await redis.hscan(address.key, cursor, count=_PAGE)
-                for linked, above in scope.links() if nested else ():
-                    if linked.key not in seen and len(seen) <= MAX_LINKED:
-                        seen.add(linked.key)
-                        waiting.append((linked, above))
+                    cursor, page = await self._client.read("hscan", scope.key, cursor, count=_PAGE)
+                links = (name for name in stored if nested and name.startswith(LINK_PREFIX))
+                for link in links:
+                    key = link.removeprefix(LINK_PREFIX)
+                    if key not in seen and len(seen) <= MAX_LINKED:
+                        seen.add(key)
+                        above = Address(root.shard, scope.key, stored[link].decode())
+                        waiting.append((Address(root.shard, key), above))
 
     async def audit_trail(self, address: Address) -> list[dict[str, Any]]:
         """The rows of a run, a thread or a standing budget's counter, oldest first."""
-        [rows] = await self._client.read_each("lrange", [address.shard.trail(address.key)], 0, -1)
+        rows = await self._client.read("lrange", address.shard.trail(address.key), 0, -1)
         return [_audit_row(row) for row in rows]
 
     # Many runs, and standing budgets.
@@ -145,17 +147,15 @@ class Reader:
         self, shard: Shard, since_ms: int, until_ms: int, skip: int, count: int
     ) -> list[tuple[str, int]]:
         """The runs last active in that period, each with that time, the latest first."""
-        async with self._client.reading() as redis:
-            index = await redis.zrevrangebyscore(
-                shard.runs, until_ms, since_ms, skip, count, withscores=True
-            )
+        index = await self._client.read(
+            "zrevrangebyscore", shard.runs, until_ms, since_ms, skip, count, withscores=True
+        )
         return [(run_id.decode(), int(active_ms)) for run_id, active_ms in index]
 
     async def run_accounts(self, shard: Shard, run_ids: list[str]) -> list[tuple[str, Account]]:
         """The service and the account of each of these runs that still exists."""
         keys = [shard.scope("run", run_id) for run_id in run_ids]
-        async with self._client.reading() as redis:
-            rows = await redis.eval(_READ_FIELDS, len(keys), *keys, *_OWN_FIELDS)
+        rows = await self._client.read("eval", _READ_FIELDS, len(keys), *keys, *_OWN_FIELDS)
         return [
             (_decode_service(about).service, _decode_account(account))
             for about, account in rows
@@ -166,8 +166,9 @@ class Reader:
         """Every counter of a standing budget whose window has not ended."""
         cursor, seen = None, set[str]()
         while cursor != 0:
-            async with self._client.reading() as redis:
-                cursor, page = await redis.zscan(shard.standing, cursor or 0, count=_PAGE)
+            cursor, page = await self._client.read(
+                "zscan", shard.standing, cursor or 0, None, _PAGE
+            )
             # A scan may return a key twice.
             keys = {key.decode() for key, resets_ms in page if resets_ms > now_ms} - seen
             seen |= keys
@@ -195,10 +196,6 @@ class Reader:
         records = filter(None, await self.approval_records(pairs))
         return [record.view() for record in sorted(records, key=lambda each: each.requested_ms)]
 
-    async def approval(self, approval_id: str) -> Approval:
-        _, record = await self.find_approval(approval_id)
-        return record.view()
-
     async def find_approval(self, approval_id: str) -> tuple[Shard, ApprovalRecord]:
         records = await self.approval_records([(shard, approval_id) for shard in self.shards])
         for shard, record in zip(self.shards, records, strict=True):
@@ -222,7 +219,7 @@ class Reader:
 
     async def tally(self, shard: Shard, name: str) -> Iterator[tuple[Series, Totals]]:
         """Each series of a tally. They are decoded one at a time, so that the caller can pause."""
-        [stored] = await self._client.read_each("hgetall", [shard.tallies[name]])
+        stored = await self._client.read("hgetall", shard.tallies[name])
         return (
             (tuple(field.decode().split("\t")), totals)
             for field, packed in stored.items()
@@ -231,35 +228,19 @@ class Reader:
         )
 
 
-class _ScopeHash:
-    """The hash of one run or thread, as its pages arrive."""
-
-    def __init__(self, address: Address, parent: Address | None) -> None:
-        self._address, self._parent = address, parent
-        self._stored: dict[str, bytes] = {}
-        self._links: dict[str, str] = {}
-
-    def add(self, page: dict[bytes, bytes]) -> Iterator[Entry]:
-        """Yields each account once both it and its description, in whichever page, have come."""
-        for stored_name, value in page.items():
-            name = stored_name.decode()
-            if name.startswith(LINK_PREFIX):
-                self._links[name.removeprefix(LINK_PREFIX)] = value.decode()
-            elif name not in self._stored:  # a scan may return a field twice
-                self._stored[name], field = value, name.removeprefix(ABOUT_PREFIX)
-                if field in self._stored and ABOUT_PREFIX + field in self._stored:
-                    about = _decode_about(self._stored[ABOUT_PREFIX + field])
-                    parent = self._at(about.parent) if about.parent else self._parent
-                    account = _decode_account(self._stored[field])
-                    yield Entry(self._at(field), about, account, parent)
-
-    def links(self) -> Iterator[tuple[Address, Address]]:
-        """Each run or thread that is nested in this one, and the account that it is under."""
-        for key, field in self._links.items():
-            yield Address(self._address.shard, key), self._at(field)
-
-    def _at(self, field: str) -> Address:
-        return Address(self._address.shard, self._address.key, field)
+def _add_page(
+    stored: dict[str, bytes], page: dict[bytes, bytes], scope: Address, parent: Address | None
+) -> Iterator[Entry]:
+    """Adds a page of a scope's hash, and yields each account that now has its description too."""
+    for stored_name, value in page.items():
+        if (name := stored_name.decode()) in stored:  # a scan may return a field twice
+            continue
+        stored[name], field = value, name.removeprefix(ABOUT_PREFIX)
+        if field in stored and ABOUT_PREFIX + field in stored:
+            about = _decode_about(stored[ABOUT_PREFIX + field])
+            above = Address(scope.shard, scope.key, about.parent) if about.parent else parent
+            account = _decode_account(stored[field])
+            yield Entry(Address(scope.shard, scope.key, field), about, account, above)
 
 
 def _audit_row(stored: bytes) -> dict[str, Any]:

@@ -12,7 +12,7 @@ from msgspec import Raw, Struct, field, msgpack
 
 from outlay.protocol import LIMIT_NAMES
 from outlay_sidecar.schema.billing import Demand
-from outlay_sidecar.schema.messages import Approval, Refusal, Status
+from outlay_sidecar.schema.messages import Approval, ApprovalStatus, Refusal, Status
 from outlay_sidecar.schema.wording import iso_time
 
 FORMAT_VERSION = 1
@@ -176,7 +176,7 @@ class ApprovalRecord(Record):
     """A request for more tool calls. It is msgpack, at the request's key."""
 
     id: str
-    status: Literal["pending", "approved", "denied", "timed_out"]
+    status: ApprovalStatus
     run_id: str
     service: str
     measure: str

@@ -4,27 +4,16 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Raw, Struct
 
-from outlay.protocol import (
-    LARGEST_AMOUNT,
-    MAX_ATTRIBUTES,
-    MAX_DEPTH,
-    MAX_ID_LENGTH,
-    MAX_REASON_LENGTH,
-    Effect,
-    Feature,
-    LimitName,
-    Rules,
-    ScopeKind,
-    ToolBudget,
-)
+from outlay import protocol
 from outlay_sidecar.schema.billing import Count, Demand, Label, Usage
 
-Id = Annotated[str, Meta(min_length=1, max_length=MAX_ID_LENGTH)]
-Amount = Annotated[int, Meta(ge=0, le=LARGEST_AMOUNT)]
-Reason = Annotated[str, Meta(max_length=MAX_REASON_LENGTH)]
-Attributes = Annotated[dict[Id, Label], Meta(max_length=MAX_ATTRIBUTES)]
-Limits = dict[LimitName, Amount]
+Id = Annotated[str, Meta(min_length=1, max_length=protocol.MAX_ID_LENGTH)]
+Amount = Annotated[int, Meta(ge=0, le=protocol.LARGEST_AMOUNT)]
+Reason = Annotated[str, Meta(max_length=protocol.MAX_REASON_LENGTH)]
+Attributes = Annotated[dict[Id, Label], Meta(max_length=protocol.MAX_ATTRIBUTES)]
+Limits = dict[protocol.LimitName, Amount]
 Status = Literal["running", "ok", "failed", "budget_exhausted", "awaiting_approval"]
+ApprovalStatus = Literal["pending", "approved", "denied", "timed_out"]
 
 
 class Body(Struct, forbid_unknown_fields=True, omit_defaults=True, kw_only=True, gc=False):
@@ -34,20 +23,20 @@ class Body(Struct, forbid_unknown_fields=True, omit_defaults=True, kw_only=True,
 class Scope(Body):
     """One step on the path from the outermost scope to the caller."""
 
-    kind: ScopeKind
+    kind: protocol.ScopeKind
     id: Id
     name: Label = ""
     attributes: Attributes = {}
     limits: Limits = {}
     handoff: bool = False
     process: bool = False
-    unbounded_hold_nanos: Annotated[int, Meta(ge=1, le=LARGEST_AMOUNT)] | None = None
+    unbounded_hold_nanos: Annotated[int, Meta(ge=1, le=protocol.LARGEST_AMOUNT)] | None = None
 
 
 class Context(Body):
     """Who is asking: OpenTelemetry resource attributes, and the scopes, outermost first."""
 
-    scopes: Annotated[list[Scope], Meta(min_length=1, max_length=MAX_DEPTH)]
+    scopes: Annotated[list[Scope], Meta(min_length=1, max_length=protocol.MAX_DEPTH)]
     resource: Attributes = {}
 
 
@@ -147,22 +136,6 @@ class RequestBudget(Scoped, tag="request_budget"):
     reason: Reason
 
 
-AgentMessage = (
-    Hello
-    | Open
-    | Close
-    | Turn
-    | Remaining
-    | Reserve
-    | Settle
-    | Release
-    | Renew
-    | ChargeTool
-    | RefundTool
-    | RequestBudget
-)
-
-
 class Refusal(Body):
     """Which limit was in the way."""
 
@@ -191,7 +164,7 @@ class Decision(Body):
     refusal: Refusal | None = None  # with `output_limit`: what to raise if the reply is cut
     message: str | None = None
     retry_after_ms: int | None = None
-    tools: ToolBudget | None = None
+    tools: protocol.ToolBudget | None = None
     limits: dict[str, int] | None = None  # from `open`: the scope's own, as stored
     rules_version: str | None = None
 
@@ -202,7 +175,7 @@ class Settled(Body):
 
 
 class Welcome(Body):
-    rules: Rules
+    rules: protocol.Rules
     rules_version: str
     has_budgets: bool
 
@@ -218,8 +191,8 @@ class Left(Body):
     """
 
     remaining: dict[str, int]
-    tools: ToolBudget
-    needs: list[Feature]
+    tools: protocol.ToolBudget
+    needs: list[protocol.Feature]
 
 
 ProblemKind = Literal[
@@ -246,10 +219,10 @@ class Approval(Struct, kw_only=True):
     """A request for more tool calls."""
 
     id: str
-    status: Literal["pending", "approved", "denied", "timed_out"]
+    status: ApprovalStatus
     run_id: str
     service: str
-    effect: Effect
+    effect: protocol.Effect
     amount: int
     reason: str
     requested_at: str

@@ -5,7 +5,8 @@ import logging
 from msgspec import json
 
 from outlay_sidecar.ledger.keys import Shard
-from outlay_sidecar.ledger.operations import ApprovalChange, Ledger
+from outlay_sidecar.ledger.operations import Ledger
+from outlay_sidecar.ledger.results import ApprovalState
 from outlay_sidecar.schema.messages import Approval, Rejected, RequestBudget
 from outlay_sidecar.schema.views import Verdict
 from outlay_sidecar.service.core import Service
@@ -29,8 +30,9 @@ async def request_budget(service: Service, message: RequestBudget) -> Approval:
 
 
 async def decide(service: Service, approval_id: str, status: str, verdict: Verdict) -> Approval:
-    change = await service.ledger.decide_approval(approval_id, status, verdict)
-    approval = _observed(service, change)
+    ledger = service.ledger
+    shard, _ = await ledger.reader.find_approval(approval_id)
+    approval = _observed(service, await ledger.end_approval(shard, approval_id, status, verdict))
     if approval.status != status:
         outcome = "timed out" if approval.status == "timed_out" else f"was {approval.status}"
         raise Rejected("conflict", f"Request {approval_id!r} is no longer pending: it {outcome}.")
@@ -38,16 +40,17 @@ async def decide(service: Service, approval_id: str, status: str, verdict: Verdi
 
 
 async def time_out(service: Service, shard: Shard, approval_id: str) -> None:
-    if change := await service.ledger.time_out_approval(shard, approval_id):
-        _observed(service, change)
+    state = await service.ledger.end_approval(shard, approval_id, None, None)
+    if state.approval:
+        _observed(service, state)
 
 
 async def notify(ledger: Ledger, shard: Shard, approval_id: str, webhook: str) -> None:
     """If this fails, the notice comes due again for as long as the request is pending."""
     import httpx2
 
-    approval = await ledger.reader.approval(approval_id)
-    body = json.encode({"event": "approval_requested", "approval": approval})
+    _, record = await ledger.reader.find_approval(approval_id)
+    body = json.encode({"event": "approval_requested", "approval": record.view()})
     try:
         async with httpx2.AsyncClient(timeout=WEBHOOK_TIMEOUT_S) as client:
             headers = {"content-type": "application/json"}
@@ -62,7 +65,9 @@ async def notify(ledger: Ledger, shard: Shard, approval_id: str, webhook: str) -
         log.warning("The approval webhook answered %d.", status)
 
 
-def _observed(service: Service, change: ApprovalChange) -> Approval:
-    if change.is_news:
-        service.observer.approval_changed(change.approval)
-    return change.approval
+def _observed(service: Service, state: ApprovalState) -> Approval:
+    assert state.approval
+    approval = state.approval.view()
+    if not state.repeated:
+        service.observer.approval_changed(approval)
+    return approval

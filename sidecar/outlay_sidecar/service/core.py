@@ -12,7 +12,7 @@ from outlay_sidecar.ledger.operations import Ledger
 from outlay_sidecar.ledger.plans import Plan
 from outlay_sidecar.policy import Policy, PolicySource
 from outlay_sidecar.pricing import Catalog
-from outlay_sidecar.schema.messages import Approval, Context, Message, Refusal
+from outlay_sidecar.schema.messages import Approval, Context, Message, Refusal, Welcome
 from outlay_sidecar.schema.views import RunView
 from outlay_sidecar.service.planning import Planner
 
@@ -75,7 +75,7 @@ class Service:
 
     def _apply_policy(self) -> None:
         policy = self.policy
-        self.rules = Rules(
+        rules = Rules(
             run_boundary=policy.run_boundary,
             tools=policy.tools,
             show_tool_budget=policy.show_tool_budget,
@@ -84,7 +84,8 @@ class Service:
             trust_baggage=list(policy.trust_baggage),
             propagate_to=list(policy.propagate_to),
         )
-        self.rules_version = digest(self.rules)[:8]
+        version = digest(rules)[:8]
+        self.welcome = Welcome(rules=rules, rules_version=version, has_budgets=bool(policy.budgets))
         self.ledger.client.configure(policy)
         self.forget_plans()
 

@@ -16,6 +16,8 @@ from outlay_sidecar.service.core import Service
 
 # What decoding a bad message may raise.
 UNREADABLE = (DecodeError, UnicodeDecodeError, RecursionError)
+# What a handler may raise to be answered with a Problem.
+PROBLEMS = (m.Rejected, StoreUnavailable, *UNREADABLE)
 _ENDS_A_CALL = (m.Settle, m.Release, m.RefundTool)
 
 
@@ -40,7 +42,11 @@ HANDLERS: dict[type[m.Message], Handler] = {
 }
 
 
-def invalid(error: Exception) -> m.Problem:
+def problem_for(error: Exception) -> m.Problem:
+    if isinstance(error, m.Rejected):
+        return error.problem
+    if isinstance(error, StoreUnavailable):
+        return m.Problem(error="unavailable", message=f"The store is unavailable: {error}")
     return m.Problem(error="invalid", message=f"The message is not valid: {error}")
 
 
@@ -53,12 +59,8 @@ async def attempt(
             return await handle(service, *arguments)
         except StalePlan:
             service.forget_plans()
-        except m.Rejected as rejected:
-            return rejected.problem
-        except UNREADABLE as error:
-            return invalid(error)
-        except StoreUnavailable as error:
-            return m.Problem(error="unavailable", message=f"The store is unavailable: {error}")
+        except PROBLEMS as error:
+            return problem_for(error)
 
 
 async def dispatch(service: Service, message: m.Message | m.Problem) -> Struct:

@@ -10,17 +10,8 @@ from outlay_sidecar.ledger.records import Amounts, OpenCall
 from outlay_sidecar.ledger.results import CallState, Obstacle
 from outlay_sidecar.policy.model import Policy
 from outlay_sidecar.pricing import Quote
+from outlay_sidecar.schema import messages as m
 from outlay_sidecar.schema.billing import Demand, Usage
-from outlay_sidecar.schema.messages import (
-    Decision,
-    RefundTool,
-    Rejected,
-    Release,
-    Renew,
-    Reserve,
-    Settle,
-    Settled,
-)
 from outlay_sidecar.service import refusals
 from outlay_sidecar.service.core import RefusalReport, Service
 from outlay_sidecar.service.sizing import Sizing, amounts_of, with_more_input
@@ -37,7 +28,7 @@ _HIDDEN_INPUT = (
 )
 
 
-async def reserve(service: Service, message: Reserve) -> Decision:
+async def reserve(service: Service, message: m.Reserve) -> m.Decision:
     """Decides whether a model call may be sent, and with what output limit."""
     policy, demand = service.policy, message.demand
     quote = service.catalog.quote(demand)
@@ -72,13 +63,13 @@ async def reserve(service: Service, message: Reserve) -> Decision:
             call.cut, call.traceparent = plan.cut_by(ruling.obstacle), message.traceparent
         elif ruling.verdict == "count" and ruling.obstacle:
             if _may_fit_once_counted(service, demand, ruling.obstacle):
-                return Decision(decision="count")
+                return m.Decision(decision="count")
             can_count = False
         else:
             break
 
     if ruling.verdict == "wait":
-        return Decision(decision="wait", retry_after_ms=_pause_ms(message.waited_ms, policy))
+        return m.Decision(decision="wait", retry_after_ms=_pause_ms(message.waited_ms, policy))
     decision = refusals.decision_for(
         service, message, plan, ruling, gaps=sizing.gaps, waited_ms=message.waited_ms
     )
@@ -104,23 +95,23 @@ def _pause_ms(waited_ms: int, policy: Policy) -> int:
     return min(round(pause_ms), policy.max_wait_ms - waited_ms)
 
 
-async def renew(service: Service, message: Renew) -> Settled:
+async def renew(service: Service, message: m.Renew) -> m.Settled:
     return _reply(await service.ledger.renew(message.id))
 
 
-async def settle(service: Service, message: Settle) -> Settled:
+async def settle(service: Service, message: m.Settle) -> m.Settled:
     call = await service.ledger.take_call(message.id)
     if call is None:
         return _reply(await service.ledger.settle(message.id, None))
     if call.demand is None:
-        raise Rejected("conflict", "That id belongs to a tool call, which is not settled.")
+        raise m.Rejected("conflict", "That id belongs to a tool call, which is not settled.")
 
     quote = service.catalog.quote(call.demand)
     bill, needed, overrun = None, None, False
     if message.usage is not None:
         billed = quote.bill(message.usage)
         if max(billed) > LARGEST_AMOUNT:
-            raise Rejected("invalid", "This usage is too large to count exactly.")
+            raise m.Rejected("invalid", "This usage is too large to count exactly.")
         bill = amounts_of(billed)
         if not quote.priced:
             bill["cost_nanos"] = max(billed.cost_nanos, call.bound.get("cost_nanos", 0))
@@ -172,13 +163,13 @@ def _log_surprises(call_id: str, call: OpenCall, state: CallState, overrun: bool
         )
 
 
-async def release(service: Service, message: Release | RefundTool) -> Settled:
+async def release(service: Service, message: m.Release | m.RefundTool) -> m.Settled:
     """A tool call is refunded in the same way as a hold is released."""
-    sent = isinstance(message, Release) and message.sent
+    sent = isinstance(message, m.Release) and message.sent
     return _reply(await service.ledger.release(message.id, sent))
 
 
-def _reply(call: CallState) -> Settled:
+def _reply(call: CallState) -> m.Settled:
     # An id that was refused, or that is a tool call's, has no hold to report on.
     state = "unknown" if call.state == "refused" or call.state == "charged" else call.state
-    return Settled(state=state, cost_nanos=call.amounts.get("cost_nanos"))
+    return m.Settled(state=state, cost_nanos=call.amounts.get("cost_nanos"))

@@ -1,10 +1,11 @@
 """Turns what the ledger found in the way into a refusal that a person can act on."""
 
 import shlex
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from outlay.money import format_usd
 from outlay_sidecar.ledger.plans import Plan
+from outlay_sidecar.ledger.records import About
 from outlay_sidecar.ledger.results import Obstacle, Ruling
 from outlay_sidecar.schema.messages import Decision, Refusal, Scoped
 from outlay_sidecar.schema.wording import counted, iso_time, written
@@ -28,85 +29,84 @@ def describe_values(by: dict[str, str]) -> str:
     return ", ".join(f"{name}={v if v.isprintable() else repr(v)}" for name, v in by.items())
 
 
-def _owner(plan: Plan, obstacle: Obstacle) -> str:
-    depth, about = plan.owner_of(obstacle)
-    if depth is None:
-        values = describe_values(about.attributes)
-        return f"Budget {obstacle.budget!r}" + (f" for {values}" if values else "")
-    scope = plan.scopes[depth - 1]
-    named = f"{scope.kind} {scope.name or scope.id!r}"
-    return f"Budget {obstacle.budget!r} of {named}" if obstacle.budget else f"The {named}"
+class _Owner(NamedTuple):
+    """Whose limit was in the way."""
+
+    name: str
+    remedy: str
+    relation: Literal["thread", "run", "ancestor", "standing"]  # to the caller
+    thread_id: str | None = None  # of an ancestor
 
 
-def _remedy(plan: Plan, obstacle: Obstacle) -> str:
-    depth, about = plan.owner_of(obstacle)
-    measure = obstacle.measure
-    flag = "--max-cost USD" if measure == "cost_nanos" else f"--max-{measure.replace('_', '-')} N"
-    if depth is None:
-        by = [word for pair in about.attributes.items() for word in ("--by", "=".join(pair))]
-        grant = f"`outlay grant {shlex.join(['--budget', about.name, *by])} {flag} --why TEXT`"
-        reset = f"It resets at {iso_time(about.resets_ms)}. " if about.resets_ms else ""
-        return f"{reset}To allow more now: {grant}."
-    scope = plan.scopes[depth - 1]
-    if scope.kind in ("run", "thread"):
-        return (
-            f"To allow more, start a new {scope.kind} with a higher limit, or top up this one: "
-            f"`outlay grant {shlex.quote(scope.id)} {flag} --why TEXT`."
-        )
-    return f"To allow more, raise the {scope.kind}'s limit."
+def _standing_owner(about: About, budget: str | None, flag: str) -> _Owner:
+    values = describe_values(about.attributes)
+    name = f"Budget {budget!r}" + (f" for {values}" if values else "")
+    by = [word for pair in about.attributes.items() for word in ("--by", "=".join(pair))]
+    grant = f"`outlay grant {shlex.join(['--budget', about.name, *by])} {flag} --why TEXT`"
+    reset = f"It resets at {iso_time(about.resets_ms)}. " if about.resets_ms else ""
+    return _Owner(name, f"{reset}To allow more now: {grant}.", "standing")
 
 
-def _relation(
-    plan: Plan, obstacle: Obstacle
-) -> tuple[Literal["thread", "run", "ancestor", "standing"], str | None]:
-    """What the limit's owner is to the caller. An ancestor comes with the id of its thread."""
-    depth, _ = plan.owner_of(obstacle)
-    if depth is None:
-        return "standing", None
+def _scope_owner(plan: Plan, depth: int, budget: str | None, flag: str) -> _Owner:
     owner, outer, inner = plan.scopes[depth - 1], plan.scopes[:depth], plan.scopes[depth:]
+    name = f"{owner.kind} {owner.name or owner.id!r}"
+    name = f"Budget {budget!r} of {name}" if budget else f"The {name}"
+    remedy = f"To allow more, raise the {owner.kind}'s limit."
+    if owner.kind in ("run", "thread"):
+        remedy = (
+            f"To allow more, start a new {owner.kind} with a higher limit, or top up this one: "
+            f"`outlay grant {shlex.quote(owner.id)} {flag} --why TEXT`."
+        )
     nested = ("subagent", "thread") if owner.kind != "run" else ("subagent",)
     if any(scope.kind in nested for scope in inner):
         threads = [scope.id for scope in outer if scope.kind in ("thread", "subagent")]
-        return "ancestor", threads[-1] if threads and owner.kind != "agent" else owner.id
-    return "run" if owner.kind == "run" else "thread", None
+        thread_id = threads[-1] if threads and owner.kind != "agent" else owner.id
+        return _Owner(name, remedy, "ancestor", thread_id)
+    return _Owner(name, remedy, "run" if owner.kind == "run" else "thread")
 
 
-def describe(plan: Plan, obstacle: Obstacle, outcome: str, waited_ms: int = 0) -> Refusal:
-    """`outcome` is exhausted, busy, cut or shadow."""
-    measure = obstacle.measure
+def describe(
+    plan: Plan, obstacle: Obstacle, outcome: str, waited_ms: int = 0, gap: str | None = None
+) -> Refusal:
+    """See RefusalReport for `outcome`. `gap` says why the measure cannot be bounded."""
+    measure, (depth, about) = obstacle.measure, plan.owner_of(obstacle)
+    flag = "--max-cost USD" if measure == "cost_nanos" else f"--max-{measure.replace('_', '-')} N"
+    if depth is None:
+        owner = _standing_owner(about, obstacle.budget, flag)
+    else:
+        owner = _scope_owner(plan, depth, obstacle.budget, flag)
     cap, spent = _amount(measure, obstacle.cap), _amount(measure, obstacle.spent)
     if obstacle.upper_bound:
         spent = f"at most {spent}"
-    message = f"{_owner(plan, obstacle)} has a limit of {cap} ({written(measure)})"
-    message += f" and has used {spent}"
-    if outcome == "busy":
+    message = f"{owner.name} has a limit of {cap} ({written(measure)}) and has used {spent}"
+    if outcome == "unenforceable":
+        why = gap or "It cannot be bounded for this request."
+        message = f"{owner.name} cannot enforce {written(measure)}. {why}"
+    elif outcome == "busy":
         message += (
             f", but calls in flight hold {_amount(measure, obstacle.held)}. This request waited "
             f"{_seconds(round(waited_ms, -2))} for them, and was not sent. Try again, give "
             "requests a lower output limit, or raise `max_wait_ms` in the policy."
         )
     elif outcome == "cut":
-        message += f", so the reply was cut short at what was left. {_remedy(plan, obstacle)}"
+        message += f", so the reply was cut short at what was left. {owner.remedy}"
     else:
         if measure != "wall_ms":
             message += f"; this could have taken it to {_amount(measure, obstacle.observed)}"
         verdict = "would have been refused" if outcome == "shadow" else "was refused"
-        message += f", so it {verdict}. {_remedy(plan, obstacle)}"
-
-    scope, owner_thread_id = _relation(plan, obstacle)
-    _, about = plan.owner_of(obstacle)
+        message += f", so it {verdict}. {owner.remedy}"
     return Refusal(
         message=message,
         limit=f"max_{measure}",
         limit_value=obstacle.cap,
         observed=obstacle.observed,
         observed_is_upper_bound=obstacle.upper_bound,
-        scope=scope,
+        scope=owner.relation,
         budget=obstacle.budget or about.name or about.id or about.kind,
         spent=obstacle.spent,
         held=obstacle.held,
         run_id=plan.run_id,
-        owner_thread_id=owner_thread_id,
+        owner_thread_id=owner.thread_id,
         resets_at=iso_time(about.resets_ms) if about.resets_ms else None,
         waited_ms=waited_ms,
     )
@@ -123,28 +123,22 @@ def decision_for(
     waited_ms: int = 0,
 ) -> Decision:
     """The reply for a final ruling. The observer hears of each refusal only the first time."""
-
-    def report(obstacle: Obstacle, outcome: str, why: str | None = None) -> Refusal:
-        refusal = describe(plan, obstacle, outcome, waited_ms)
-        if why:
-            limit = written(obstacle.measure)
-            refusal.message = f"{_owner(plan, obstacle)} cannot enforce {limit}. {why}"
+    version = service.welcome.rules_version
+    decision = Decision(decision="granted", tools=ruling.tools, rules_version=version)
+    if ruling.verdict == "granted":
+        outcome, obstacles = "shadow", ruling.shadows
+    else:
+        assert ruling.obstacle and ruling.verdict in ("exhausted", "busy", "unenforceable")
+        decision.decision = ruling.verdict
+        outcome, obstacles = ruling.verdict, [ruling.obstacle]
+    for obstacle in obstacles:
+        refusal = describe(plan, obstacle, outcome, waited_ms, (gaps or {}).get(obstacle.measure))
+        if outcome == "unenforceable":
+            decision.message = refusal.message
+        elif outcome != "shadow":
+            decision.refusal = refusal
         if not ruling.repeated:
             service.observer.refused(
                 RefusalReport(outcome, refusal, plan.service, plan.model, tool, message.traceparent)
             )
-        return refusal
-
-    decision = Decision(decision="granted", tools=ruling.tools, rules_version=service.rules_version)
-    for obstacle in ruling.shadows:
-        report(obstacle, "shadow")
-    if ruling.obstacle is None:
-        return decision
-    if ruling.verdict == "unenforceable":
-        decision.decision = "unenforceable"
-        why = (gaps or {}).get(ruling.obstacle.measure, "It cannot be bounded for this request.")
-        decision.message = report(ruling.obstacle, "unenforceable", why).message
-    else:
-        decision.decision = "busy" if ruling.verdict == "busy" else "exhausted"
-        decision.refusal = report(ruling.obstacle, decision.decision)
     return decision

@@ -1,37 +1,22 @@
 """Opening and closing scopes, and what is spent in them without a hold: turns and tool calls."""
 
 from outlay_sidecar.ledger.records import by_limit, by_measure
-from outlay_sidecar.schema.messages import (
-    ChargeTool,
-    Close,
-    Decision,
-    Done,
-    Hello,
-    Left,
-    Open,
-    Remaining,
-    Turn,
-    Welcome,
-)
+from outlay_sidecar.schema import messages as m
 from outlay_sidecar.schema.views import RunView
 from outlay_sidecar.service.core import Service
 from outlay_sidecar.service.refusals import decision_for
 
 
-async def hello(service: Service, message: Hello) -> Welcome:
+async def hello(service: Service, message: m.Hello) -> m.Welcome:
     if message.run_id:
         await service.ledger.mark_connected(message.run_id)
-    return Welcome(
-        rules=service.rules,
-        rules_version=service.rules_version,
-        has_budgets=bool(service.policy.budgets),
-    )
+    return service.welcome
 
 
-async def open_scope(service: Service, message: Open) -> Decision:
+async def open_scope(service: Service, message: m.Open) -> m.Decision:
     plan = service.plan(message.context, message.model)
     if not plan.own_target:
-        return Decision(decision="granted")
+        return m.Decision(decision="granted")
     gaps = by_measure(service.catalog.gaps_for(message.model)) if message.model else {}
     ruling = await service.ledger.open(plan, message.takes_turn, unbounded=gaps)
     decision = decision_for(service, message, plan, ruling, gaps=gaps)
@@ -39,30 +24,30 @@ async def open_scope(service: Service, message: Open) -> Decision:
     return decision
 
 
-async def close_scope(service: Service, message: Close) -> RunView | Done:
+async def close_scope(service: Service, message: m.Close) -> RunView | m.Done:
     plan = service.plan(message.context)
     if not plan.own_target:
-        return Done()
+        return m.Done()
     address = await service.ledger.close(plan, message.status)
     if message.report and plan.scopes[-1].kind in ("run", "thread"):
-        return await service.read_tree(address) or Done()
-    return Done()
+        return await service.read_tree(address) or m.Done()
+    return m.Done()
 
 
-async def remaining(service: Service, message: Remaining) -> Left:
+async def remaining(service: Service, message: m.Remaining) -> m.Left:
     # The planner is made first, since the policy may be reloaded while the ledger answers.
     planner = service.planner(message.context)
     found = await service.ledger.remaining(service.plan(message.context))
     left = by_limit(found.room)
-    return Left(remaining=left, tools=found.tools or {}, needs=planner.needs(left))
+    return m.Left(remaining=left, tools=found.tools or {}, needs=planner.needs(left))
 
 
-async def take_turn(service: Service, message: Turn) -> Decision:
+async def take_turn(service: Service, message: m.Turn) -> m.Decision:
     plan = service.plan(message.context)
     return decision_for(service, message, plan, await service.ledger.take_turn(plan, message.id))
 
 
-async def charge_tool(service: Service, message: ChargeTool) -> Decision:
+async def charge_tool(service: Service, message: m.ChargeTool) -> m.Decision:
     plan = service.plan(message.context)
     ruling = await service.ledger.charge_tool(plan, message)
     return decision_for(service, message, plan, ruling, tool=message.tool)

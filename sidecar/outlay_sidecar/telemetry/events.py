@@ -10,7 +10,7 @@ from outlay_sidecar.schema.messages import Approval
 from outlay_sidecar.schema.views import ScopeView
 from outlay_sidecar.service.core import RefusalReport
 
-Attributes = dict[str, str | int | bool]
+Attributes = dict[str, str | int | None]  # those that are None are left out
 
 _TRACE_ID = re.compile(r"[0-9a-f]{2}-([0-9a-f]{32})-")
 _EVENT_OF_OUTCOME = {
@@ -33,6 +33,9 @@ class Event:
     started_ns: int = field(default_factory=time.time_ns)
     ended_ns: int | None = None
 
+    def __post_init__(self) -> None:
+        self.attributes = {k: v for k, v in self.attributes.items() if v is not None}
+
     def __str__(self) -> str:
         """One line of ASCII, whatever users' text is in it."""
         found = _TRACE_ID.match(self.traceparent or "")
@@ -42,21 +45,19 @@ class Event:
 
 def refusal_event(report: RefusalReport) -> Event:
     refusal, outcome = report.refusal, report.outcome
-    attributes = _present(
-        {
-            "outlay.run.id": refusal.run_id,
-            "outlay.service": report.service,
-            "outlay.outcome": outcome,
-            "outlay.budget.name": refusal.budget,
-            "outlay.budget.scope": refusal.scope,
-            "outlay.budget.limit": refusal.limit,
-            "outlay.budget.limit_value": refusal.limit_value,
-            "outlay.budget.observed": refusal.observed,
-            "outlay.budget.spent": refusal.spent,
-            "gen_ai.request.model": report.model or None,
-            "gen_ai.tool.name": report.tool,
-        }
-    )
+    attributes: Attributes = {
+        "outlay.run.id": refusal.run_id,
+        "outlay.service": report.service,
+        "outlay.outcome": outcome,
+        "outlay.budget.name": refusal.budget,
+        "outlay.budget.scope": refusal.scope,
+        "outlay.budget.limit": refusal.limit,
+        "outlay.budget.limit_value": refusal.limit_value,
+        "outlay.budget.observed": refusal.observed,
+        "outlay.budget.spent": refusal.spent,
+        "gen_ai.request.model": report.model or None,
+        "gen_ai.tool.name": report.tool,
+    }
     is_shadow = outcome == "shadow"
     return Event(
         _EVENT_OF_OUTCOME[outcome],
@@ -70,17 +71,15 @@ def refusal_event(report: RefusalReport) -> Event:
 
 def approval_event(approval: Approval) -> Event:
     """The agent's reason is left out, since it is only for those who hold the admin token."""
-    attributes = _present(
-        {
-            "outlay.run.id": approval.run_id,
-            "outlay.service": approval.service,
-            "outlay.approval.id": approval.id,
-            "outlay.approval.status": approval.status,
-            "outlay.approval.effect": approval.effect,
-            "outlay.approval.amount": approval.amount,
-            "outlay.approval.decided_by": approval.decided_by,
-        }
-    )
+    attributes: Attributes = {
+        "outlay.run.id": approval.run_id,
+        "outlay.service": approval.service,
+        "outlay.approval.id": approval.id,
+        "outlay.approval.status": approval.status,
+        "outlay.approval.effect": approval.effect,
+        "outlay.approval.amount": approval.amount,
+        "outlay.approval.decided_by": approval.decided_by,
+    }
     state = "has timed out" if approval.status == "timed_out" else f"is {approval.status}"
     body = f"A request for {approval.amount:,} more {approval.effect} calls {state}."
     return Event(f"outlay.approval.{approval.status}", attributes, body=body)
@@ -106,7 +105,3 @@ def run_event(run: ScopeView, traceparent: str | None) -> Event:
         started_ns=started_ns,
         ended_ns=started_ns + run.wall_ms * 10**6,
     )
-
-
-def _present(attributes: dict[str, str | int | None]) -> Attributes:
-    return {name: value for name, value in attributes.items() if value is not None}

@@ -1,9 +1,13 @@
 """Every metric. Each gets the same Prometheus name whether it is sent by OTLP or scraped."""
 
+from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
 from typing import Literal, NamedTuple
 
+Kind = Literal["counter", "gauge", "histogram"]
 Labels = dict[str, str]
 
 # This is not `service`, since the Prometheus Operator sets that label and would rename ours.
@@ -12,16 +16,25 @@ OTHER = "other"
 
 
 class Instrument(NamedTuple):
-    kind: Literal["counter", "gauge", "histogram"]
+    kind: Kind
     name: str
     unit: str
     description: str
 
 
-class Distribution(NamedTuple):
+@dataclass(slots=True)
+class Distribution:
     bounds: Sequence[float]
-    counts: Sequence[int]  # one for each bound, then one for all that is above
-    total: float
+    counts: list[int]  # one for each bound, then one for all that is above
+    total: float = 0.0
+
+    @classmethod
+    def empty(cls, bounds: Sequence[float]) -> "Distribution":
+        return cls(bounds, [0] * (len(bounds) + 1))
+
+    def record(self, value: float) -> None:
+        self.counts[bisect_left(self.bounds, value)] += 1
+        self.total += value
 
 
 class Point(NamedTuple):
@@ -45,20 +58,16 @@ def limit_label(measure: str) -> str:
     return "max_" + measure.removesuffix("_nanos").removesuffix("_ms")
 
 
-def _counter(name: str, unit: str, description: str) -> Instrument:
-    return Instrument("counter", f"outlay.{name}", unit, description)
+def _define(kind: Kind, name: str, unit: str, description: str) -> Instrument:
+    return Instrument(kind, f"outlay.{name}", unit, description)
 
 
-def _gauge(name: str, unit: str, description: str) -> Instrument:
-    return Instrument("gauge", f"outlay.{name}", unit, description)
+_counter, _gauge = partial(_define, "counter"), partial(_define, "gauge")
+_histogram = partial(_define, "histogram")
 
 
 def _timestamp(name: str, description: str) -> Instrument:
     return _gauge(f"{name}_timestamp", "s", description)
-
-
-def _histogram(name: str, unit: str, description: str) -> Instrument:
-    return Instrument("histogram", f"outlay.{name}", unit, description)
 
 
 # These come from the ledger, so they are the same in every sidecar that shares it.

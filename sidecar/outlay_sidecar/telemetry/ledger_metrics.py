@@ -4,7 +4,7 @@ import asyncio
 import heapq
 from bisect import bisect_left
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import suppress
 from datetime import datetime
 from typing import NamedTuple
@@ -23,6 +23,7 @@ MAX_APPROVAL_SERVICES = 50
 MAX_NAMED_COUNTERS = 20  # for each limit of each standing budget
 NEARLY_SPENT = 0.9
 _STANDING_WAIT_S = 2
+_OF_BALANCE = (i.STANDING_CAP, i.STANDING_SPENT, i.STANDING_HELD)  # in the order of its fields
 
 
 class LedgerMetrics:
@@ -53,10 +54,7 @@ class LedgerMetrics:
         self._standing_scan.cancel()
 
     async def _scan_standing(self) -> None:
-        summary = _StandingSummary()
-        async for counter in counters_in_force(self._reader, self._policy.current):
-            summary.add(counter)
-        self._standing = summary.readings()
+        self._standing = await _summarize(counters_in_force(self._reader, self._policy.current))
 
     async def _report_approvals(self, readings: Readings) -> None:
         waiting, oldest = Counter[str](), dict[str, str]()
@@ -76,59 +74,44 @@ class LedgerMetrics:
             readings[i.APPROVAL_OLDEST].append(Point({SERVICE: service}, since))
 
 
-class _Limit(NamedTuple):
-    budget: str
-    window: str
-    mode: str
-    measure: str
-
-
-class _StandingSummary:
+async def _summarize(counters: AsyncIterator[Entry]) -> Readings:
     """Counts every counter of the standing budgets, and names the fullest of each limit."""
-
-    def __init__(self) -> None:
-        # For each limit, a heap of the share that is used, the counter's name and its balance.
-        self._fullest = defaultdict[_Limit, list[tuple[float, str, Balance]]](list)
-        self._states = defaultdict[_Limit, Counter[str]](Counter)
-        self._windows: dict[str, tuple[int, int]] = {}
-
-    def add(self, counter: Entry) -> None:
+    # These two are keyed by a limit's budget, window, mode and measure. Each heap has the share
+    # that is used, the counter's name and its balance.
+    fullest = defaultdict[Series, list[tuple[float, str, Balance]]](list)
+    states = defaultdict[Series, Counter[str]](Counter)
+    windows = {}
+    async for counter in counters:
         about = counter.about
         if about.starts_ms and about.resets_ms:
-            self._windows[about.name] = about.starts_ms, about.resets_ms
+            windows[about.name] = about.starts_ms, about.resets_ms
         name = ",".join(f"{name}={value}" for name, value in sorted(about.attributes.items()))
         mode = "shadow" if about.rules[0].shadow else "enforce"
         for measure, balance in by_measure(balances(counter)).items():
             share = balance.used / balance.cap if balance.cap else 1.0
-            limit = _Limit(about.name, about.window or "lifetime", mode, measure)
+            limit: Series = about.name, about.window or "lifetime", mode, measure
             state = "spent" if share >= 1 else "nearly_spent" if share >= NEARLY_SPENT else "ok"
-            self._states[limit][state] += 1
-            fullest = self._fullest[limit]
-            heapq.heappush(fullest, (share, name, balance))
-            if len(fullest) > MAX_NAMED_COUNTERS:
-                heapq.heappop(fullest)
+            states[limit][state] += 1
+            heapq.heappush(fullest[limit], (share, name, balance))
+            if len(fullest[limit]) > MAX_NAMED_COUNTERS:
+                heapq.heappop(fullest[limit])
 
-    def readings(self) -> Readings:
-        readings = Readings(list)
-        for limit, fullest in self._fullest.items():
-            labels = {"budget": limit.budget, "window": limit.window, "mode": limit.mode}
-            labels["limit"] = i.limit_label(limit.measure)
-            for state in ("ok", "nearly_spent", "spent"):
-                counters = self._states[limit][state]
-                readings[i.STANDING_COUNTERS].append(Point(labels | {"state": state}, counters))
-            # Values with commas in them can give two counters one name. The fuller one is kept.
-            for name, balance in {name: each for _, name, each in sorted(fullest)}.items():
-                for instrument, amount in (
-                    (i.STANDING_CAP, balance.cap),
-                    (i.STANDING_SPENT, balance.used),
-                    (i.STANDING_HELD, balance.held),
-                ):
-                    value = i.in_metric_units(limit.measure, amount)
-                    readings[instrument].append(Point(labels | {"counter": name}, value))
-        for budget, (starts_ms, resets_ms) in self._windows.items():
-            readings[i.STANDING_START].append(Point({"budget": budget}, starts_ms / 1000))
-            readings[i.STANDING_RESET].append(Point({"budget": budget}, resets_ms / 1000))
-        return readings
+    readings = Readings(list)
+    for limit, heap in fullest.items():
+        budget, window, mode, measure = limit
+        labels = {"budget": budget, "window": window, "mode": mode, "limit": i.limit_label(measure)}
+        for state in ("ok", "nearly_spent", "spent"):
+            count = states[limit][state]
+            readings[i.STANDING_COUNTERS].append(Point(labels | {"state": state}, count))
+        # Values with commas in them can give two counters one name. The fuller one is kept.
+        for name, balance in {name: each for _, name, each in sorted(heap)}.items():
+            for instrument, amount in zip(_OF_BALANCE, balance, strict=True):
+                value = i.in_metric_units(measure, amount)
+                readings[instrument].append(Point(labels | {"counter": name}, value))
+    for budget, (starts_ms, resets_ms) in windows.items():
+        readings[i.STANDING_START].append(Point({"budget": budget}, starts_ms / 1000))
+        readings[i.STANDING_RESET].append(Point({"budget": budget}, resets_ms / 1000))
+    return readings
 
 
 # The rest turns the totals that `ledger/lua/includes/tallies.lua` keeps into metrics.

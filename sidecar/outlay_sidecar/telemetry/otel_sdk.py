@@ -12,19 +12,7 @@ from opentelemetry.context import Context
 from opentelemetry.logs import SeverityNumber
 from opentelemetry.sdk.logs import LoggerProvider
 from opentelemetry.sdk.logs.export import BatchLogRecordProcessor
-from opentelemetry.sdk.metrics import MeterProvider
-from opentelemetry.sdk.metrics.export import (
-    AggregationTemporality,
-    Gauge,
-    Histogram,
-    HistogramDataPoint,
-    Metric,
-    MetricProducer,
-    NumberDataPoint,
-    PeriodicExportingMetricReader,
-    ScopeMetrics,
-    Sum,
-)
+from opentelemetry.sdk.metrics import MeterProvider, export
 from opentelemetry.sdk.resources import OTELResourceDetector, Resource
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import BatchSpanProcessor
@@ -44,14 +32,14 @@ _EXPORTERS = {
 }
 
 
-class _Producer(MetricProducer):
+class _Producer(export.MetricProducer):
     def __init__(self, read: Callable[[float], Readings]) -> None:
         self._read = read
 
-    def produce(self, timeout_millis: float = 10_000) -> list[ScopeMetrics]:
+    def produce(self, timeout_millis: float = 10_000) -> list[export.ScopeMetrics]:
         readings, now_ns = self._read(timeout_millis / 1000), time.time_ns()
         metrics = [_metric(instrument, points, now_ns) for instrument, points in readings.items()]
-        return [ScopeMetrics(_SCOPE, metrics, "")] if metrics else []
+        return [export.ScopeMetrics(_SCOPE, metrics, "")] if metrics else []
 
 
 class Providers:
@@ -64,17 +52,16 @@ class Providers:
 
         traces = TracerProvider(resource=resource, shutdown_on_exit=False)
         logs = LoggerProvider(resource, shutdown_on_exit=False)
-        readers = []
+        self._readers = []
         if exporter := exporters.get("TRACES"):
             traces.add_span_processor(BatchSpanProcessor(exporter))
         if exporter := exporters.get("LOGS"):
             logs.add_log_record_processor(BatchLogRecordProcessor(exporter))
         if exporter := exporters.get("METRICS"):
-            readers = [PeriodicExportingMetricReader(exporter, metric_producers=[_Producer(read)])]
-        metrics = MeterProvider(readers, resource, shutdown_on_exit=False)
-
-        self.all = (traces, logs, metrics)
-        self._readers = readers
+            self._readers = [
+                export.PeriodicExportingMetricReader(exporter, metric_producers=[_Producer(read)])
+            ]
+        self.all = (traces, logs, MeterProvider(self._readers, resource, shutdown_on_exit=False))
         self._tracer = traces.get_tracer(_SCOPE.name) if "TRACES" in signals else None
         self._logger = logs.get_logger(_SCOPE.name)
 
@@ -111,23 +98,24 @@ def _exporter(signal: str, package: str) -> Any:
     return getattr(import_module(f"opentelemetry.exporter.otlp.proto.{package}.{module}"), name)()
 
 
-def _metric(instrument: Instrument, points: Sequence[Point], now_ns: int) -> Metric:
+def _metric(instrument: Instrument, points: Sequence[Point], now_ns: int) -> export.Metric:
     numbers, histograms = [], []
     for labels, value, since_ms in points:
         # A ledger's series began by the store's clock, which may be ahead of ours.
         since_ns = min(since_ms * 10**6, now_ns)
         if isinstance(value, Distribution):
-            bounds, counts, total = value
-            histograms.append(
-                HistogramDataPoint(
-                    labels, since_ns, now_ns, sum(counts), total, counts, bounds, None, None
-                )
+            counts, bounds = value.counts, value.bounds
+            point = export.HistogramDataPoint(
+                labels, since_ns, now_ns, sum(counts), value.total, counts, bounds, None, None
             )
+            histograms.append(point)
         else:
-            numbers.append(NumberDataPoint(labels, since_ns, now_ns, value))
-    data: dict[str, Sum | Gauge | Histogram] = {
-        "counter": Sum(numbers, AggregationTemporality.CUMULATIVE, is_monotonic=True),
-        "gauge": Gauge(numbers),
-        "histogram": Histogram(histograms, AggregationTemporality.CUMULATIVE),
+            numbers.append(export.NumberDataPoint(labels, since_ns, now_ns, value))
+    cumulative = export.AggregationTemporality.CUMULATIVE
+    data: dict[str, export.Sum | export.Gauge | export.Histogram] = {
+        "counter": export.Sum(numbers, cumulative, is_monotonic=True),
+        "gauge": export.Gauge(numbers),
+        "histogram": export.Histogram(histograms, cumulative),
     }
-    return Metric(instrument.name, instrument.description, instrument.unit, data[instrument.kind])
+    kind, name, unit, description = instrument
+    return export.Metric(name, description, unit, data[kind])

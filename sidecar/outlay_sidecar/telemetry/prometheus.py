@@ -1,10 +1,10 @@
 """The text of `/metrics`. Its names are those that Prometheus gives the same metrics from OTLP."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from itertools import accumulate
 
 from prometheus_client import Metric, generate_latest
-from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily
 
 from outlay_sidecar.telemetry.instruments import Distribution, Instrument, Point, Readings
 from outlay_sidecar.telemetry.pacing import with_pauses
@@ -27,27 +27,24 @@ def _pieces(readings: Readings) -> Iterator[bytes]:
             yield text.split(b"\n", 2)[2] if start else text
 
 
+@dataclass
 class _Collector:
     """Gives `prometheus_client` some points of one metric."""
 
-    def __init__(self, instrument: Instrument, points: Sequence[Point]) -> None:
-        self._instrument, self._points = instrument, points
+    instrument: Instrument
+    points: Sequence[Point]
 
     def collect(self) -> list[Metric]:
-        kind, name, unit, description = self._instrument
+        kind, name, unit, description = self.instrument
         name = name.replace(".", "_") + ("_seconds" if unit == "s" else "")
-        labels = list(self._points[0].labels)
-        if kind == "histogram":
-            histogram = HistogramMetricFamily(name, description, labels=labels)
-            for point in self._points:
-                assert isinstance(point.value, Distribution)
-                bounds, counts, total = point.value
-                buckets = list(zip([*map(str, bounds), "+Inf"], accumulate(counts), strict=True))
-                histogram.add_metric([point.labels[each] for each in labels], buckets, total)
-            return [histogram]
-        family = CounterMetricFamily if kind == "counter" else GaugeMetricFamily
-        numbers = family(name, description, labels=labels)
-        for point in self._points:
-            assert not isinstance(point.value, Distribution)
-            numbers.add_metric([point.labels[each] for each in labels], point.value)
-        return [numbers]
+        metric = Metric(name, description, kind)
+        for labels, value, _ in self.points:
+            if isinstance(value, Distribution):
+                bounds = [*map(str, value.bounds), "+Inf"]
+                for bound, count in zip(bounds, accumulate(value.counts), strict=True):
+                    metric.add_sample(f"{name}_bucket", labels | {"le": bound}, count)
+                metric.add_sample(f"{name}_count", labels, sum(value.counts))
+                metric.add_sample(f"{name}_sum", labels, value.total)
+            else:
+                metric.add_sample(f"{name}_total" if kind == "counter" else name, labels, value)
+        return [metric]

@@ -24,7 +24,7 @@ end
 local function perform(op)
   op.plan = op.plan and decode_constant(op.plan)
   op.charged_to = op.charged_to and decode_constant(op.charged_to)
-  local answer = operations[op.op](op)
+  local answer = operations[op.op](op) or NONE
   if answer.repeated then
     -- The first attempt may not have reached the replicas, and WAIT covers only what this
     -- connection has written. So it writes something.
@@ -37,7 +37,7 @@ local function run_batch(keys, args)
   begin(keys, args)
   local answers = {}
   for index, op in ipairs(decode(args[2])) do
-    -- One damaged record must not fail the calls that share its batch.
+    -- An operation fails by raising an error, which must not fail those that share its batch.
     local succeeded, answer = pcall(perform, op)
     if not succeeded then
       answer = {failure = type(answer) == 'table' and answer.err or answer}

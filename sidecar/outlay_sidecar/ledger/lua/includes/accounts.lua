@@ -74,24 +74,24 @@ local function refresh_metadata(account, target)
   end
 end
 
--- Whether a calendar window has begun or ended since the sidecar made the plan.
-local function is_stale(plan)
-  return plan.until_ms and (now < plan.from_ms or now >= plan.until_ms)
+-- Fails the operation if a calendar window has begun or ended since the sidecar made the plan.
+local function require_fresh(plan)
+  if plan.until_ms and (now < plan.from_ms or now >= plan.until_ms) then
+    error('stale', 0)
+  end
 end
 
 -- Loads the accounts of a plan in order to change them. It creates those that are new, and resumes
--- those that had ended. Returns them, or nil and the answer to give instead.
+-- those that had ended.
 local function load_for_plan(plan, force_refresh)
-  if is_stale(plan) then
-    return nil, {failure = 'stale'}
-  end
+  require_fresh(plan)
   local accounts, targets = {}, plan.targets
   for index, target in ipairs(targets) do
     local account, parent = read_field(target.key, target.field), accounts[target.parent]
     if not account then
       if parent and targets[target.parent].key == target.key then
         if (parent.children or 0) >= settings.max_width then
-          return nil, {failure = 'too_wide'}
+          error('too_wide', 0)
         end
         parent.children = (parent.children or 0) + 1
       end

@@ -52,11 +52,10 @@ end
 
 -- The answer for a message whose id has been seen before.
 local function repeat_answer(record)
-  local answer = record.answer
   if record.state == 'settled' or record.state == 'released' then
-    return {failure = 'finished'}
+    error('finished', 0)
   end
-  answer = answer or {verdict = 'granted'}
+  local answer = record.answer or {verdict = 'granted'}
   answer.ticket, answer.repeated = record.ticket, true
   return answer
 end

@@ -92,10 +92,7 @@ function operations.request_approval(op)
     return {approval = request, repeated = true}
   end
   request = op.request
-  local accounts, failure = load_for_plan(request.plan)
-  if not accounts then
-    return failure
-  end
+  local accounts = load_for_plan(request.plan)
   local run = accounts[request.run]
   local earlier = run.approval or take_unheard(run)
   if earlier then
@@ -132,7 +129,7 @@ function operations.decide_approval(op)
   local request = read_record(op.key)
   if not request then
     call('ZREM', PENDING, op.id)
-    return {}
+    return
   end
   local overdue = request.expires_ms <= now
   if request.status ~= 'pending' or not (overdue or op.status) then
@@ -153,5 +150,4 @@ end
 -- mark_notified: the webhook has taken the notice of request `id`.
 function operations.mark_notified(op)
   call('ZREM', NOTICES, op.id)
-  return {}
 end

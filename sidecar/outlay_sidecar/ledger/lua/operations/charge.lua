@@ -29,10 +29,7 @@ function operations.charge(op)
   if record then
     return repeat_answer(record)
   end
-  local accounts, failure = load_for_plan(op.plan)
-  if not accounts then
-    return failure
-  end
+  local accounts = load_for_plan(op.plan)
   local refusal, found = spend_one(op, accounts, op.measure)
   if op.series then
     count(tally(TOOL_TALLY, op.series), refusal and 'refused' or 'calls')

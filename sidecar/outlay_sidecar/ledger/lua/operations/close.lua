@@ -13,14 +13,14 @@ function operations.close(op)
     end
     if deadline > now then
       call('ZADD', OPEN_RUNS, deadline, op.run_id)
-      return {}
+      return
     end
   end
   if op.run_id then
     call('ZREM', OPEN_RUNS, op.run_id)
   end
   if not scope then
-    return {}
+    return
   end
 
   scope.ended_ms = op.outcome and now or scope.ended_ms or scope.active_ms
@@ -31,5 +31,4 @@ function operations.close(op)
     tally_run(scope, scope.stopped_by and 'budget_exhausted' or scope.outcome)
   end
   write_field(op.key, op.field, scope)
-  return {}
 end

@@ -36,5 +36,4 @@ end
 
 -- clock: does nothing; every batch reports the time.
 function operations.clock()
-  return {}
 end

@@ -11,10 +11,7 @@ function operations.grant(op)
     return {repeated = true}
   end
   if op.plan then
-    local _, failure = load_for_plan(op.plan)
-    if failure then
-      return failure
-    end
+    load_for_plan(op.plan)
   end
   for _, account in ipairs((load_places(op.places))) do
     raise_caps(account, op.amounts)
@@ -28,5 +25,4 @@ function operations.grant(op)
     call('PERSIST', op.trail)
   end
   write_record(op.call, {state = 'granted'}, DAY_MS)
-  return {}
 end

@@ -3,18 +3,15 @@
 -- plan, subject  as for reserve
 -- own            the index of the scope's target
 -- takes_turn     false to record a run without starting it
--- unknown        measures that cannot be bounded for the model that the scope will use
+-- unbounded      measures that cannot be bounded for the model that the scope will use
 --
 -- verdict: granted, with the scope's own `limits` as stored; exhausted; unenforceable
 
 function operations.open(op)
-  local accounts, failure = load_for_plan(op.plan, true)
-  if not accounts then
-    return failure
-  end
+  local accounts = load_for_plan(op.plan, true)
   local scope, target = accounts[op.own], op.plan.targets[op.own]
-  if op.unknown then
-    local found = find_obstacles(op.plan, accounts, MODEL_MEASURES, NONE, NONE, op.unknown)
+  if op.unbounded then
+    local found = find_obstacles(op.plan, accounts, MODEL_MEASURES, NONE, NONE, op.unbounded)
     if found.unenforceable then
       return refuse(op, accounts, 'unenforceable', found.unenforceable)
     end
@@ -42,5 +39,4 @@ function operations.mark_connected(op)
     run.connected = true
     write_field(op.key, op.field, run)
   end
-  return {}
 end

@@ -11,9 +11,7 @@ local function peek_account(target)
 end
 
 function operations.remaining(op)
-  if is_stale(op.plan) then
-    return {failure = 'stale'}
-  end
+  require_fresh(op.plan)
   local accounts, room = {}, nil
   for index, target in ipairs(op.plan.targets) do
     accounts[index] = peek_account(target)

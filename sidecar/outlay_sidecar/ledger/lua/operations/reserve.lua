@@ -3,12 +3,12 @@
 -- id, call      the call's id, and the key of its record
 -- plan, subject see `ledger/plans.py`
 -- most, least   the amounts asked for, and the smallest that would do (default: `most`)
--- unknown       the set of measures that cannot be bounded
+-- unbounded     the set of measures that cannot be bounded
 -- ticket        the OpenCall of `ledger/records.py`, which is stored unread for whoever settles it
 -- can_count     the caller can count its input exactly, so do not refuse on input or cost yet
 -- has_waited    the caller will wait no longer for the holds of other calls
 -- already_sent  record it whatever the caps say
--- wants_tools   include the tool budget in the answer
+-- offers_tools  include the tool budget in the answer
 --
 -- verdict: granted, tight (ask again within `room`), count, wait, exhausted, busy, unenforceable
 
@@ -25,12 +25,12 @@ local function hold(op, accounts)
     if op.plan.targets[index].kind == 'run' then
       account.needed = account.needed or {}
       account.needed.wall_ms = now - account.started_ms
-      for measure in pairs(op.unknown or NONE) do
+      for measure in pairs(op.unbounded or NONE) do
         account.needed[measure] = 2 ^ 53 -- no cap would have let this call through
       end
     end
   end
-  local tools = op.wants_tools and tool_budget(op.plan, accounts)
+  local tools = op.offers_tools and tool_budget(op.plan, accounts)
   local answer = {verdict = 'granted', tools = tools}
   write_record(op.call, {state = 'held', amounts = most, ticket = op.ticket, answer = tools and answer})
   call('ZADD', LEASES, now + settings.lease_ms, op.id)
@@ -42,10 +42,7 @@ function operations.reserve(op)
   if record then
     return repeat_answer(record)
   end
-  local accounts, failure = load_for_plan(op.plan)
-  if not accounts then
-    return failure
-  end
+  local accounts = load_for_plan(op.plan)
   if op.already_sent then
     note_failed_open(op.plan)
     return hold(op, accounts)
@@ -53,7 +50,7 @@ function operations.reserve(op)
 
   local least = op.least or op.most
   op.most.model_requests, least.model_requests = 1, 1
-  local found = find_obstacles(op.plan, accounts, MODEL_MEASURES, op.most, least, op.unknown or NONE)
+  local found = find_obstacles(op.plan, accounts, MODEL_MEASURES, op.most, least, op.unbounded or NONE)
   local blocker = found.unenforceable or found.exhausted
   if blocker and op.can_count and (blocker.measure == 'cost_nanos' or blocker.measure == 'input_tokens') then
     return {verdict = 'count', obstacle = blocker}
