@@ -12,7 +12,7 @@ from outlay.errors import BudgetExhausted, ConfigError
 from outlay.hooks.context.tasks import inside_callers_block
 from outlay.limits import Limits, checked_attributes, checked_limits, checked_text
 from outlay.modes import ASYNC, BLOCKING, Mode, run_blocking
-from outlay.protocol import Effect, ScopeKind, ScopeSpec, new_id
+from outlay.protocol import Effect, Scope, ScopeKind, new_id
 from outlay.runtime import runtime
 from outlay.scopes import current, generators
 from outlay.scopes.opening import OpenScopes, open_scope, refusal_in
@@ -56,7 +56,7 @@ class Outcome(Generic[T]):
 class PendingScope:
     """A scope that is not open yet. `with` lets a refusal propagate; `call` returns it."""
 
-    def __init__(self, scope: ScopeSpec, model: str | None) -> None:
+    def __init__(self, scope: Scope, model: str | None) -> None:
         self.id = scope["id"]
         self._scope = scope
         self._model = model
@@ -152,7 +152,7 @@ def _pending(
     limits: Limits,
 ) -> PendingScope:
     text = new_id() if scope_id is None else checked_text(f"A {kind}'s id", scope_id)
-    scope = ScopeSpec(kind=kind, id=text)
+    scope = Scope(kind=kind, id=text)
     if name is not None:
         scope["name"] = checked_text(f"A {kind}'s name", name)
     if attributes:

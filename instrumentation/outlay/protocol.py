@@ -34,7 +34,7 @@ MAX_MESSAGE_BYTES = 1 << 20
 MAX_FRAME_MESSAGES = 256
 
 
-class ScopeSpec(TypedDict, total=False):
+class Scope(TypedDict, total=False):
     """One step on the path from the outermost scope to the caller."""
 
     kind: Required[ScopeKind]

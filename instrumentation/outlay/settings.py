@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from urllib.parse import SplitResult, unquote, urlsplit
 
 from outlay.errors import ConfigError
-from outlay.protocol import MAX_ATTRIBUTES, MAX_ID_LENGTH, ScopeSpec
+from outlay.protocol import MAX_ATTRIBUTES, MAX_ID_LENGTH, Scope
 
 DEFAULT_TIMEOUT_S = 10.0
 _SWITCH = {"": False, "0": False, "false": False, "1": True, "true": True}
@@ -93,7 +93,7 @@ def _timeout_s() -> float:
     return seconds
 
 
-def inherited_path() -> tuple[ScopeSpec, ...]:
+def inherited_path() -> tuple[Scope, ...]:
     """The scopes that enclose this process. Whoever set OUTLAY_SCOPE opens and closes them."""
     try:
         path = tuple(json.loads(variable("OUTLAY_SCOPE") or "[]"))

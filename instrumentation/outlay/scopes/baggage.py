@@ -8,14 +8,14 @@ from collections.abc import Iterable
 from urllib.parse import unquote
 
 from outlay.errors import ConfigError
-from outlay.protocol import MAX_MESSAGE_BYTES, ScopeSpec
+from outlay.protocol import MAX_MESSAGE_BYTES, Scope
 
 MEMBER = "outlay.scope"
 # OpenTelemetry drops a longer member, and servers commonly refuse a header of twice this.
 MAX_MEMBER_BYTES = 4096
 
 
-def member_for(scopes: Iterable[ScopeSpec]) -> str:
+def member_for(scopes: Iterable[Scope]) -> str:
     packed = zlib.compress(json.dumps(list(scopes), separators=(",", ":")).encode())
     member = f"{MEMBER}={base64.urlsafe_b64encode(packed).decode().rstrip('=')}"
     if len(member) > MAX_MEMBER_BYTES:
@@ -26,7 +26,7 @@ def member_for(scopes: Iterable[ScopeSpec]) -> str:
     return member
 
 
-def scopes_in(value: str) -> tuple[ScopeSpec, ...]:
+def scopes_in(value: str) -> tuple[Scope, ...]:
     try:
         packed = base64.urlsafe_b64decode(value + "==") if len(value) < MAX_MEMBER_BYTES else b""
         scopes = tuple(json.loads(zlib.decompressobj().decompress(packed, MAX_MESSAGE_BYTES)))

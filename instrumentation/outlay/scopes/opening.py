@@ -5,7 +5,7 @@ from typing import Self
 
 from outlay.errors import BudgetExhausted, raise_if_refused
 from outlay.modes import Mode
-from outlay.protocol import ScopeSpec
+from outlay.protocol import Scope
 from outlay.scopes.current import Inside
 from outlay.scopes.path import AGENT_KINDS, ScopePath
 from outlay.scopes.process import Scopes
@@ -29,13 +29,13 @@ class OpenScopes:
     def inside(self) -> Inside:
         return Inside(self.path)
 
-    def add(self, scope: ScopeSpec) -> None:
+    def add(self, scope: Scope) -> None:
         """This takes no round trip. The ledger makes an account when a request first needs it."""
         parent, self.path = self.path, self.path.child(scope)
         if self.path.depth > parent.depth:
             self._added.append(self.path)
 
-    async def open(self, mode: Mode, scope: ScopeSpec, model: str | None = None) -> None:
+    async def open(self, mode: Mode, scope: Scope, model: str | None = None) -> None:
         """Add a scope and ask the sidecar, so that its turn is taken and its clock starts now."""
         path = self.path.child(scope)
         decision = await self._scopes.client.decide(mode, {"op": "open", "model": model}, path)
@@ -55,7 +55,7 @@ class OpenScopes:
 
 
 async def open_scope(
-    mode: Mode, scopes: Scopes, scope: ScopeSpec, model: str | None = None
+    mode: Mode, scopes: Scopes, scope: Scope, model: str | None = None
 ) -> OpenScopes:
     """Open or resume a scope under the current one, without making it current."""
     rules = await scopes.client.rules(mode)

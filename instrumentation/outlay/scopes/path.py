@@ -4,7 +4,7 @@ from dataclasses import dataclass, field, replace
 
 from outlay.client.messages import encode
 from outlay.errors import ConfigError
-from outlay.protocol import MAX_DEPTH, ScopeSpec
+from outlay.protocol import MAX_DEPTH, Scope
 from outlay.scopes import baggage
 from outlay.scopes.traces import TraceContext
 
@@ -15,7 +15,7 @@ AGENT_KINDS = ("agent", "subagent")
 class ScopePath:
     """The scopes that some work is in, outermost first. It never changes."""
 
-    scopes: tuple[ScopeSpec, ...]
+    scopes: tuple[Scope, ...]
     trace: TraceContext | None = None
     # The attributes from baggage that the policy trusts, or None if the baggage has not been read.
     trusted: dict[str, str] | None = None
@@ -37,16 +37,16 @@ class ScopePath:
     def depth(self) -> int:
         return len(self.scopes)
 
-    def index(self, scope: ScopeSpec) -> int | None:
+    def index(self, scope: Scope) -> int | None:
         for index, known in enumerate(self.scopes):
             if known["id"] == scope["id"] and known["kind"] == scope["kind"]:
                 return index
         return None
 
-    def child(self, scope: ScopeSpec) -> "ScopePath":
+    def child(self, scope: Scope) -> "ScopePath":
         return self.insert(self.depth, scope)
 
-    def insert(self, index: int, scope: ScopeSpec) -> "ScopePath":
+    def insert(self, index: int, scope: Scope) -> "ScopePath":
         """A run or thread that is on the path already stays where it is, with the lower limits."""
         if missing := self.trusted_but_unset(index):
             scope = scope | {"attributes": missing | scope.get("attributes", {})}
@@ -80,7 +80,7 @@ class ScopePath:
         return self._member
 
 
-def _merged(known: ScopeSpec, again: ScopeSpec) -> ScopeSpec:
+def _merged(known: Scope, again: Scope) -> Scope:
     limits = dict(known.get("limits", {}))
     for name, limit in again.get("limits", {}).items():
         limits[name] = min(limit, limits.get(name, limit))

@@ -11,7 +11,7 @@ from outlay.client.messages import Client
 from outlay.errors import BudgetExhausted, raise_if_refused
 from outlay.limits import checked_attributes
 from outlay.modes import Mode
-from outlay.protocol import Rules, ScopeSpec
+from outlay.protocol import Rules, Scope
 from outlay.scopes import baggage, process_run, traces
 from outlay.scopes.current import current_path
 from outlay.scopes.path import AGENT_KINDS, ScopePath
@@ -24,7 +24,7 @@ class _Process:
     def __init__(self) -> None:
         self.path = ScopePath(settings.inherited_path())
         named = settings.variable("OUTLAY_RUN_ID")
-        self.run = ScopeSpec(kind="run", id=named, process=True)
+        self.run = Scope(kind="run", id=named, process=True)
         owns_run = False
         if named and self.path.index(self.run) is None:
             self.path, owns_run = self.path.child(self.run), True
@@ -41,7 +41,7 @@ class Scopes:
         self.client = client
         self.opened_run: ScopePath | None = None  # the process's run, once it has opened that
         # By refusal, the subagent that it stopped last.
-        self.stopped_subagents = WeakKeyDictionary[BudgetExhausted, ScopeSpec]()
+        self.stopped_subagents = WeakKeyDictionary[BudgetExhausted, Scope]()
         self._read_once: dict[str, _Process] = {}
         # The same path is then the same object, whose encoding is kept from call to call.
         self._with_baggage = lru_cache(maxsize=1024)(self._add_baggage)
@@ -149,5 +149,5 @@ class Scopes:
     def _add_run(self, path: ScopePath, run_id: str | None) -> ScopePath:
         """Put a run around what the program opened: by default the one it has, or the process's."""
         run_id = run_id or path.run_id
-        run = ScopeSpec(kind="run", id=run_id) if run_id else self._process.run
+        run = Scope(kind="run", id=run_id) if run_id else self._process.run
         return path.insert(self.enclosing.depth, run)

@@ -8,7 +8,7 @@ import os
 import sys
 from typing import Any
 
-from outlay.protocol import ScopeSpec, new_id
+from outlay.protocol import Scope, new_id
 from outlay.scopes import baggage
 
 # The attribute in which a span keeps the id of its run. It is empty if the trace is not a run.
@@ -52,7 +52,7 @@ class IncomingRequest(TraceContext):
         super().__init__(baggage.parse(baggage_header) if baggage_header else {})
         self.has_ended = False
         self.has_started = False
-        self.run_scopes: tuple[ScopeSpec, ...] | None = None  # down to its run, once that is used
+        self.run_scopes: tuple[Scope, ...] | None = None  # down to its run, once that is used
         self._servers_trace = current_run_id()
         # Threads that race to choose an id must agree on one, and `setdefault` is atomic.
         self._ids: dict[str, str] = {}

@@ -18,7 +18,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from outlay.errors import ConfigError
-from outlay.protocol import ScopeSpec
+from outlay.protocol import Scope
 from outlay_sidecar.embedded.paths import private_folder
 from outlay_sidecar.payload import payload_version, write_payload
 
@@ -116,9 +116,7 @@ def boot_folder() -> Path:
     return payload / "boot"
 
 
-def agent_environment(
-    *, url: str, scopes: list[ScopeSpec], service: str, boot: Path
-) -> dict[str, str]:
+def agent_environment(*, url: str, scopes: list[Scope], service: str, boot: Path) -> dict[str, str]:
     """The variables that put a program, and all that it starts, in the last of `scopes`."""
     environment = {name: value for name, value in os.environ.items() if name not in _OWNER_ONLY}
     own_path = environment.get("PYTHONPATH")

@@ -13,7 +13,7 @@ import typer
 from outlay import settings
 from outlay.errors import ConfigError, OutlayError, SidecarUnavailable
 from outlay.money import format_usd
-from outlay.protocol import MAX_ID_LENGTH, ScopeSpec
+from outlay.protocol import MAX_ID_LENGTH, Scope
 from outlay_sidecar.cli import launch
 from outlay_sidecar.cli.client import Sidecar, call, find_sidecar, open_client
 from outlay_sidecar.cli.options import PolicyFlag, parse_usd, with_limit_flags
@@ -55,7 +55,7 @@ def run(
     The processes that it starts share the budget. Flags after COMMAND go to that program.
     """
     enclosing = settings.inherited_path()
-    own = ScopeSpec(kind="run", id=_choose_id(run_id, enclosing), process=True, limits=limits)
+    own = Scope(kind="run", id=_choose_id(run_id, enclosing), process=True, limits=limits)
     if unbounded_hold is not None:
         own["unbounded_hold_nanos"] = _parse_hold(unbounded_hold)
     scopes = [*enclosing, own]
@@ -83,7 +83,7 @@ def run(
     raise typer.Exit(exit_code)
 
 
-def _choose_id(flag: str | None, enclosing: tuple[ScopeSpec, ...]) -> str:
+def _choose_id(flag: str | None, enclosing: tuple[Scope, ...]) -> str:
     if flag is None:
         # Inside another run, OUTLAY_RUN_ID is the outer run's id.
         return ("" if enclosing else settings.variable("OUTLAY_RUN_ID")) or secrets.token_hex(6)
@@ -117,7 +117,7 @@ def _require_program(program: str) -> None:
 class _RunRecord:
     """Opens and closes the last of `scopes` at the sidecar, with only the agents' token."""
 
-    def __init__(self, sidecar: Sidecar, scopes: list[ScopeSpec], resource: dict[str, str]) -> None:
+    def __init__(self, sidecar: Sidecar, scopes: list[Scope], resource: dict[str, str]) -> None:
         self._client = open_client(sidecar.url, sidecar.token, sidecar.timeout_s)
         self._timeout_s = sidecar.timeout_s
         self._context = {"scopes": scopes, "resource": resource}

@@ -98,8 +98,8 @@ async def _serve_until_signalled(options: "Options", listener: socket.socket) ->
     from outlay_sidecar.server import running
 
     host, port = listener.getsockname()[:2]
-    async with running(options, listener) as engine:
-        engine.catalog.warm()
+    async with running(options, listener) as service:
+        service.catalog.warm()
         gc.freeze()  # these objects live until exit, so collections can skip them
         stop = asyncio.Event()
         for signum in (signal.SIGTERM, signal.SIGINT):

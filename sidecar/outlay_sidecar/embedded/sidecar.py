@@ -60,8 +60,8 @@ def _serving(options: "Options", listener: socket.socket) -> Iterator[LoadPrices
     async def serve() -> None:
         loop = asyncio.get_running_loop()
         try:
-            async with running(options, listener) as engine:
-                started.set_result(lambda: loop.call_soon_threadsafe(engine.catalog.warm))
+            async with running(options, listener) as service:
+                started.set_result(lambda: loop.call_soon_threadsafe(service.catalog.warm))
                 await asyncio.wrap_future(stop)
         except BaseException as error:
             if started.done():

@@ -18,7 +18,7 @@ import msgspec
 from outlay.errors import ConfigError
 from outlay_sidecar.kubernetes.names import Mode
 
-logger = logging.getLogger("outlay")
+log = logging.getLogger("outlay")
 _RETRY_FOR_SECONDS = 60
 
 
@@ -70,5 +70,5 @@ class WebhookClient:
             except ConfigError as error:
                 if time.monotonic() > deadline:
                     raise
-                logger.warning("%s", error)
+                log.warning("%s", error)
                 await asyncio.sleep(2)

@@ -24,7 +24,7 @@ from outlay_sidecar.kubernetes.credentials import SidecarCredentials, WebhookCli
 from outlay_sidecar.policy import PolicySource
 from outlay_sidecar.server import Options, running
 
-logger = logging.getLogger("outlay")
+log = logging.getLogger("outlay")
 
 
 class PodSidecar:
@@ -76,7 +76,7 @@ class PodSidecar:
         try:
             credentials = await self._webhook.fetch(SidecarCredentials)
         except ConfigError as error:
-            logger.warning("Keeping the policy in force. %s", error)
+            log.warning("Keeping the policy in force. %s", error)
             return last
         return last if credentials == last else self._save(credentials)
 

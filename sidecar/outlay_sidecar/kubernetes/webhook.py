@@ -29,7 +29,7 @@ from outlay_sidecar.kubernetes.names import Mode, audience
 from outlay_sidecar.kubernetes.pod import Json, job_of
 from outlay_sidecar.policy import parse_policy
 
-logger = logging.getLogger("outlay")
+log = logging.getLogger("outlay")
 _LARGEST_REVIEW_BYTES = 8 * 2**20  # the API server takes objects of up to 3 MiB
 
 
@@ -69,7 +69,7 @@ class CredentialSource:
         try:
             parse_policy(text, str(self._policy_file))
         except ConfigError as error:
-            logger.error("Pods keep the last good policy. %s", error)
+            log.error("Pods keep the last good policy. %s", error)
         else:
             self.sidecar.policy = text
 
@@ -132,7 +132,7 @@ class Webhook:
                 try:
                     mounted.refresh()
                 except (OSError, ValueError) as error:
-                    logger.warning("A mounted file cannot be read: %s", error)
+                    log.warning("A mounted file cannot be read: %s", error)
 
     async def _review(self, request: Request) -> Response:
         try:
@@ -186,5 +186,5 @@ async def _health(request: Request) -> Response:
 
 async def _api_server_failed(request: Request, error: Exception) -> Response:
     message = f"the webhook's own request to the API server failed: {error!r}"
-    logger.error("%s", message)
+    log.error("%s", message)
     return PlainTextResponse(message, 503)

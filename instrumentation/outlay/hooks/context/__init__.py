@@ -9,7 +9,7 @@ import sys
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from outlay.protocol import ScopeSpec
+    from outlay.protocol import Scope
     from outlay.runtime import Runtime
 
 
@@ -22,7 +22,7 @@ def may_be_in_scope() -> bool:
     return "outlay.runtime" in sys.modules or "opentelemetry.context" in sys.modules
 
 
-def scopes_for_child() -> tuple[ScopeSpec, ...] | None:
+def scopes_for_child() -> tuple[Scope, ...] | None:
     """The scopes of a process that starts now. None if the environment it inherits says it all."""
     if not may_be_in_scope():
         return None

@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from typing import Any
 
     from outlay.hooks.patching import Patcher
-    from outlay.protocol import ScopeSpec
+    from outlay.protocol import Scope
     from outlay.scopes.path import ScopePath
 
 
@@ -92,7 +92,7 @@ def _run_inside(path: ScopePath, thread: Any) -> None:
 class Job:
     """A function and the scopes that it runs in, in a form that can be pickled."""
 
-    def __init__(self, scopes: tuple[ScopeSpec, ...] | None, function: Callable[..., Any]) -> None:
+    def __init__(self, scopes: tuple[Scope, ...] | None, function: Callable[..., Any]) -> None:
         self._scopes = scopes
         self._function = function
 

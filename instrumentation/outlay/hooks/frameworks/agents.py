@@ -4,7 +4,7 @@ import hashlib
 
 from outlay.errors import BudgetBusy, BudgetExhausted
 from outlay.modes import Mode
-from outlay.protocol import MAX_ID_LENGTH, ScopeSpec, new_id
+from outlay.protocol import MAX_ID_LENGTH, Scope, new_id
 from outlay.runtime import runtime
 from outlay.scopes.opening import OpenScopes, refusal_in
 from outlay.scopes.path import ScopePath
@@ -25,9 +25,9 @@ async def open_agent(mode: Mode, name: str, conversation: object = None) -> Open
     opened = OpenScopes(scopes, parent)
     try:
         if conversation not in (None, "") and not parent.is_in_agent:
-            opened.add(ScopeSpec(kind="thread", id=_shortened(str(conversation))))
+            opened.add(Scope(kind="thread", id=_shortened(str(conversation))))
         if needs_run:
-            await opened.open(mode, ScopeSpec(kind="run", id=new_id()))
+            await opened.open(mode, Scope(kind="run", id=new_id()))
         elif opened.path.depth > parent.depth:
             await _take_threads_turn(mode, opened.path, may_refuse=rules["thread_budgets"])
         opened.add(agent_scope(opened.path, name))
@@ -37,11 +37,11 @@ async def open_agent(mode: Mode, name: str, conversation: object = None) -> Open
     return opened
 
 
-def agent_scope(parent: ScopePath, name: str) -> ScopeSpec:
+def agent_scope(parent: ScopePath, name: str) -> Scope:
     """Calling an agent again resumes its counts, for as long as the run lasts."""
     # A thread outlives its runs, so an agent directly under one needs the run in its id.
     is_under_thread = parent.scopes[-1]["kind"] == "thread"
-    return ScopeSpec(
+    return Scope(
         kind="subagent" if parent.is_in_agent else "agent",
         id=_shortened(f"{name}@{parent.run_id}" if is_under_thread else name or "agent"),
         name=_shortened(name),

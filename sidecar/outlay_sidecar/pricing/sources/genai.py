@@ -38,7 +38,7 @@ _DASHLESS_DATE = re.compile(r"-(20\d\d)(\d\d)(\d\d)$")
 
 
 class ListedPrices(Struct, omit_defaults=True, gc=False):
-    """ListedPrices as exact text, and the conditions under which they apply."""
+    """Prices as exact text, and the conditions under which they apply."""
 
     tiers: dict[int, dict[str, str]]
     fees: dict[str, str] = {}  # USD for one of each unit
