@@ -96,7 +96,7 @@ def test_a_policy_loads_with_all_of_its_budgets_and_prices(block):
     assert policy != Policy()
     assert [b.name for b in policy.budgets] == [b["name"] for b in written.get("budgets", ())]
     for model in written.get("models", ()):
-        assert "max_cost_nanos" not in Catalog(policy.models).gaps_for(model)
+        assert "max_cost_nanos" not in Catalog(policy.models).unenforceable_for(model)
 
 
 def test_a_mistake_in_a_policy_is_reported_as_shown(terminal):

@@ -141,7 +141,7 @@ def test_one_use_limit_bounds_all_of_a_responses_hosted_tools():
     tools.append({"type": "code_interpreter", "container": {"type": "auto", "memory_limit": "4g"}})
     exchange = Exchange("responses", {"input": "Hi", "tools": tools, "max_tool_calls": 2})
     demand = exchange.demand
-    assert ("unbounded" in demand, demand["passes"], exchange.quote.gaps) == (False, 3, {})
+    assert ("unbounded" in demand, demand["passes"], exchange.quote.unenforceable) == (False, 3, {})
     assert demand["units"] == {"web_searches": 2, "storage_searches": 2, "code_executions": 4}
     assert [other["model"] for other in demand["others"]] == ["gpt-image-1"]
 
@@ -179,5 +179,5 @@ def test_media_is_priced_and_billed_within_its_hold(endpoint, body, options, rep
     exchange.reply.read_headers({})
     if reply:
         exchange.answer(reply)
-    assert exchange.quote.gaps == {}
+    assert exchange.quote.unenforceable == {}
     assert 0 < exchange.bill.cost_nanos <= exchange.quote.worst().cost_nanos

@@ -118,7 +118,7 @@ def test_the_model_that_answered(asked, answered, cost):
 )
 def test_fees_are_held_and_billed(model, host, units, cost):
     call = quote(model, 0, 0, host=host, units=units)
-    assert call.gaps == {}
+    assert call.unenforceable == {}
     assert usd(call.worst()) == usd(call.bill(Usage(0, 0, units=units))) == cost
 
 

@@ -17,7 +17,7 @@ STEEP = """{steep: {
 )
 def test_the_hold_of_a_plain_call_is_the_bill_of_a_full_reply(provider, model):
     plain = quote(model, 5000, 700, provider)
-    assert (plain.gaps, plain.worst()) == ({}, plain.bill(Usage(5000, 700)))
+    assert (plain.unenforceable, plain.worst()) == ({}, plain.bill(Usage(5000, 700)))
 
 
 @pytest.mark.parametrize(

@@ -40,7 +40,7 @@ COST = "max_cost_nanos"
 )
 def test_each_host_has_its_own_prices(host, model, seller, per_mtok_out):
     call = quote(model, host=host)
-    assert (call.provider, call.gaps) == (seller, {})
+    assert (call.provider, call.unenforceable) == (seller, {})
     assert usd(call.bill(Usage(0, MILLION))) == per_mtok_out
 
 
@@ -62,7 +62,7 @@ def test_each_host_has_its_own_prices(host, model, seller, per_mtok_out):
 def test_an_unknown_model_is_never_free(host, model):
     unknown = quote(model, host=host)
     assert not unknown.priced
-    assert list(unknown.gaps) == [COST]
+    assert list(unknown.unenforceable) == [COST]
     assert unknown.worst()[:2] == unknown.bill(Usage(1000, 100))[:2] == (1000, 100)
 
 
@@ -82,27 +82,29 @@ def test_an_unknown_model_is_never_free(host, model):
     ],
 )
 def test_the_suggested_policy_line_makes_the_limit_enforceable(limit, demand):
-    lines = quote(**demand).gaps[limit].partition("Add to the policy: models: ")[2]
+    lines = quote(**demand).unenforceable[limit].partition("Add to the policy: models: ")[2]
     for line in lines.split(" or models: "):
         filled = re.sub("USD|TOKENS", "9", line).replace("KNOWN_MODEL", "gpt-4o")
-        assert limit not in quote(**demand, models=filled).gaps
+        assert limit not in quote(**demand, models=filled).unenforceable
 
 
 def test_unpriced_work_on_another_model_makes_a_cost_limit_unenforceable():
-    assert "'advisor'" in quote("gpt-4o", others=[Demand("openai", "advisor", 1)]).gaps[COST]
+    assert (
+        "'advisor'" in quote("gpt-4o", others=[Demand("openai", "advisor", 1)]).unenforceable[COST]
+    )
 
 
 def test_only_tokens_that_cost_something_need_a_bound():
     models = """{free: {usd_per_mtok: {input: 0, output: 0}},
                  paid: {usd_per_mtok: {input: 1, output: 1}}}"""
-    assert set(catalog(models).gaps_for("free")) == {"max_output_tokens"}
-    assert set(catalog(models).gaps_for("paid")) == {"max_output_tokens", COST}
+    assert set(catalog(models).unenforceable_for("free")) == {"max_output_tokens"}
+    assert set(catalog(models).unenforceable_for("paid")) == {"max_output_tokens", COST}
 
 
 def test_a_model_known_only_by_name_may_be_at_any_host():
     for name in ("gpt-4o", "whisper-1", "accounts/fireworks/models/gpt-oss-120b", "sonar-pro"):
-        assert COST not in catalog().gaps_for(name)
-    assert COST in catalog().gaps_for("my-deployment")
+        assert COST not in catalog().unenforceable_for(name)
+    assert COST in catalog().unenforceable_for("my-deployment")
 
 
 def test_like_gives_prices_and_sizes_and_the_rest_amends_them():
@@ -121,18 +123,18 @@ def test_like_gives_prices_and_sizes_and_the_rest_amends_them():
     ],
 )
 def test_an_entry_that_leads_to_no_price_gives_none(models):
-    assert COST in catalog(models).gaps_for("a")
+    assert COST in catalog(models).unenforceable_for("a")
 
 
 def test_a_model_may_be_sold_by_the_picture():
     models = "{painter: {usd_per_unit: {images: 0.04}}}"
     pictures = quote("painter", output_limit=None, models=models, units={"images": 3})
-    assert (COST in pictures.gaps, usd(pictures.worst())) == (False, "0.12")
+    assert (COST in pictures.unenforceable, usd(pictures.worst())) == (False, "0.12")
 
 
 def test_token_rates_do_not_make_a_call_without_tokens_free():
     pictures = quote("painter", 0, 0, models="{painter: {like: gpt-4o}}", units={"images": 1})
-    assert "no known fee for 'images'" in pictures.gaps[COST]
+    assert "no known fee for 'images'" in pictures.unenforceable[COST]
 
 
 def test_endless_model_names_take_bounded_memory():

@@ -110,7 +110,7 @@ def test_no_reply_within_its_demand_is_billed_above_its_hold(seller):
             units={unit: most for unit, most in units.items() if rng.random() < 0.2},
         )
         call = prices.quote(demand)
-        if call.gaps:
+        if call.unenforceable:
             continue
         hold = call.worst()
         assert call.worst(1).cost_nanos <= call.worst(50).cost_nanos <= hold.cost_nanos

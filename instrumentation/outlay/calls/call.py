@@ -36,7 +36,7 @@ class Call:
         request: Request,
         wire_format: Format,
         rewritable: bool = False,
-        count: holds.Counter | None = None,
+        count: holds.CountInput | None = None,
     ) -> tuple["Call", Json]:
         """Reserve the request's worst case. Returns the call, and the body to send."""
         demand = wire_format.demand(request)

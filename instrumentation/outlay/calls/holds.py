@@ -11,7 +11,7 @@ from outlay.modes import Mode
 from outlay.protocol import Decision, Reserve, Settle, new_id
 
 # Asks the provider to count a request's input.
-Counter = Callable[[], Awaitable[int | None]]
+CountInput = Callable[[], Awaitable[int | None]]
 
 _FAIL_OPEN_LEASE_MS = 30_000
 
@@ -63,7 +63,7 @@ async def reserve(
     caller: Caller,
     demand: Demand,
     offers_tools: bool = False,
-    count: Counter | None = None,
+    count: CountInput | None = None,
 ) -> Hold:
     """Wait for room, or raise the refusal. The input is counted only if that may avoid one."""
     message: Reserve = {"op": "reserve", "id": new_id(), "demand": demand}

@@ -37,26 +37,26 @@ def check(
         raise
     # Models with a `like` are always checked, since a misspelt one leaves them without a price.
     aliases = [name for name, spec in policy.models.items() if spec.like and name not in models]
-    gaps = list(_gaps(policy, models + aliases))
+    problems = list(_unenforceable(policy, models + aliases))
     if as_json:
         budgets = [{"name": b.name, "scope": b.scope, "limits": b.limits} for b in policy.budgets]
-        print_json({"ok": not gaps, "problems": gaps, "budgets": budgets})
-    elif not gaps:
+        print_json({"ok": not problems, "problems": problems, "budgets": budgets})
+    elif not problems:
         _print_policy(file, policy, models)
-    for gap in gaps:
-        heading = f"{gap['code']}: {limit_name(gap['limit'])} of budget {gap['budget']!r}"
-        say(heading, *gap["message"].splitlines())
-    if gaps:
+    for each in problems:
+        heading = f"{each['code']}: {limit_name(each['limit'])} of budget {each['budget']!r}"
+        say(heading, *each["message"].splitlines())
+    if problems:
         raise typer.Exit(1)
 
 
-def _gaps(policy: "Policy", models: list[str]) -> Iterator[dict[str, str]]:
+def _unenforceable(policy: "Policy", models: list[str]) -> Iterator[dict[str, str]]:
     """Find the limits that cannot be enforced for these models. Shadow budgets enforce none."""
     from outlay_sidecar.pricing import Catalog
 
     catalog = Catalog(policy.models)
     for model in models:
-        for limit, message in catalog.gaps_for(model).items():
+        for limit, message in catalog.unenforceable_for(model).items():
             for budget in policy.budgets:
                 if limit in budget.limits and not budget.shadow and _may_cover(budget, model):
                     where = {"model": model, "budget": budget.name, "limit": limit}

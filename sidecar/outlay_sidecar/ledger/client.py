@@ -13,7 +13,7 @@ from outlay.errors import ConfigError
 from outlay.protocol import MAX_WIDTH
 from outlay_sidecar.ledger.batches import Batcher, Operation, StoreUnavailable
 from outlay_sidecar.ledger.keys import FORMAT_KEY, ID_KEY, SHARDS, Shard, shard
-from outlay_sidecar.ledger.records import FORMAT_VERSION, Format
+from outlay_sidecar.ledger.records import FORMAT_VERSION, StoredFormat
 from outlay_sidecar.ledger.results import Result
 from outlay_sidecar.ledger.topology import FAILURES, reason_for, topology_for
 from outlay_sidecar.policy.model import Policy
@@ -94,12 +94,12 @@ class RedisClient:
             log.warning("Redis has no append-only file or replica: a restart would lose counts.")
 
     async def _check_format(self) -> None:
-        ours = Format(version=FORMAT_VERSION, shard_by=self.shard_by)
+        ours = StoredFormat(version=FORMAT_VERSION, shard_by=self.shard_by)
         async with self._commands() as redis:
             stored = await _get_or_set(redis, FORMAT_KEY, json.encode(ours))
         if stored is None and self._was_checked:
             log.error("The ledger has been emptied, so every budget has started again from zero.")
-        theirs = json.decode(stored, type=Format) if stored else ours
+        theirs = json.decode(stored, type=StoredFormat) if stored else ours
         if theirs.version != FORMAT_VERSION:
             raise ConfigError(
                 f"This ledger has format {theirs.version}, and this Outlay reads format "

@@ -60,14 +60,14 @@ class Ledger:
             operation = {"op": "mark_connected", "key": key, "field": OWN_FIELD}
             await self.client.run(shard, operation, [key], Result)
 
-    async def open(self, plan: Plan, takes_turn: bool, unbounded: Iterable[str]) -> Ruling:
-        """Starts or resumes the caller's scope. It is refused if it caps an `unbounded` measure."""
+    async def open(self, plan: Plan, takes_turn: bool, unenforceable: Iterable[str]) -> Ruling:
+        """Starts or resumes the caller's scope, unless it caps an `unenforceable` measure."""
         operation = {
             "op": "open",
             "subject": plan.subject(),
             "own": plan.own_target,
             "takes_turn": takes_turn,
-            "unbounded": dict.fromkeys(unbounded, True) or None,
+            "unenforceable": dict.fromkeys(unenforceable, True) or None,
         }
         return await self._decide(plan, operation)
 
@@ -116,7 +116,7 @@ class Ledger:
         *,
         most: Amounts,
         least: Amounts | None,
-        unbounded: Collection[str],
+        unenforceable: Collection[str],
         has_waited: bool,
         can_count: bool,
     ) -> Awaitable[Ruling]:
@@ -125,8 +125,8 @@ class Ledger:
         operation: Operation = {"op": "reserve", "id": message.id, "most": most}
         if least:
             operation["least"] = least
-        if unbounded:
-            operation["unbounded"] = dict.fromkeys(unbounded, True)
+        if unenforceable:
+            operation["unenforceable"] = dict.fromkeys(unenforceable, True)
         if has_waited:
             operation["has_waited"] = True
         if can_count:

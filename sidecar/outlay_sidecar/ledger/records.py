@@ -52,7 +52,7 @@ class Record(Struct, omit_defaults=True, kw_only=True, gc=False):
     pass
 
 
-class Format(Record):
+class StoredFormat(Record):
     """How the ledger is laid out. It is JSON, at `outlay:format`."""
 
     version: int

@@ -9,7 +9,7 @@ from outlay_sidecar.policy.document import read_document
 from outlay_sidecar.policy.loader import parse_policy, read_policy_file
 from outlay_sidecar.policy.model import Policy
 
-log = logging.getLogger("outlay.upkeep")
+log = logging.getLogger("outlay.policy")
 
 
 class PolicySource:

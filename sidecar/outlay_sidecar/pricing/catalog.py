@@ -34,10 +34,10 @@ class Catalog:
     def quote(self, demand: Demand) -> Quote:
         return Quote(demand, self._tariffs, int(self._clock() // PERIOD_SECONDS))
 
-    def gaps_for(self, model: str) -> dict[str, str]:
+    def unenforceable_for(self, model: str) -> dict[str, str]:
         """The limits that cannot be enforced for a plain request to this model, and why not."""
         units = dict.fromkeys(MEDIA_UNITS, 0)
-        return self.quote(Demand("", model, 0, host=ANY_HOST, units=units)).gaps
+        return self.quote(Demand("", model, 0, host=ANY_HOST, units=units)).unenforceable
 
     def _find_model(self, api: str, host: str, name: str, moment: datetime) -> Model:
         """Follows `like` from entry to entry, then applies them to the model at the chain's end."""

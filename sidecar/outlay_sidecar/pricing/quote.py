@@ -25,8 +25,8 @@ class Quote:
     """The price of one request.
 
     `output_limit` is the most tokens that one candidate reply can have, if that is known.
-    `gaps` has the name of each limit that cannot be enforced for the request, because a price or a
-    size is unknown. Its value is a sentence that tells the user what to add to the policy.
+    `unenforceable` has the name of each limit that cannot be enforced for the request, because a
+    price or a size is unknown. Its value is a sentence that says what to add to the policy.
     """
 
     __slots__ = (
@@ -37,8 +37,8 @@ class Quote:
         "_period",
         "_tariff",
         "_tariffs",
-        "gaps",
         "output_limit",
+        "unenforceable",
     )
 
     def __init__(self, demand: Demand, tariffs: TariffCache, period: int, host: str = "") -> None:
@@ -50,11 +50,11 @@ class Quote:
         self._tariff = tariff = tariffs.get(self._key, period)
         self._input_per_pass = _input_bound(demand, tariff)
         self.output_limit = _output_bound(demand, tariff)
-        self.gaps = _unenforceable_limits(demand, tariff, self.output_limit)
+        self.unenforceable = _unenforceable_limits(demand, tariff, self.output_limit)
         self._others = []
         for other in demand.others:
             self._others.append(quote := Quote(other, tariffs, period, host))
-            self.gaps = quote.gaps | self.gaps
+            self.unenforceable = quote.unenforceable | self.unenforceable
 
     @property
     def provider(self) -> str:

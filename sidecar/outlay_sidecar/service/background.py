@@ -11,7 +11,7 @@ from outlay_sidecar.ledger.keys import Shard
 from outlay_sidecar.service import approvals
 from outlay_sidecar.service.core import Service
 
-log = logging.getLogger("outlay.upkeep")
+log = logging.getLogger("outlay.background")
 
 INTERVAL_S = 1.0
 _TICKS_PER_CHECK = 10
@@ -35,7 +35,7 @@ class BackgroundWork:
                         await self._service.ledger.client.check()
                     await self.sweep()
             except Exception:
-                log.exception("Upkeep failed, and will be tried again.")
+                log.exception("Background work failed, and will be tried again.")
             await asyncio.sleep(INTERVAL_S)
 
     async def sweep(self) -> None:

@@ -52,7 +52,7 @@ async def reserve(service: Service, message: m.Reserve) -> m.Decision:
             call,
             most=most,
             least=least,
-            unbounded=sizing.gaps,
+            unenforceable=sizing.unenforceable,
             has_waited=message.waited_ms >= policy.max_wait_ms,
             can_count=can_count,
         )
@@ -71,7 +71,7 @@ async def reserve(service: Service, message: m.Reserve) -> m.Decision:
     if ruling.verdict == "wait":
         return m.Decision(decision="wait", retry_after_ms=_pause_ms(message.waited_ms, policy))
     decision = refusals.decision_for(
-        service, message, plan, ruling, gaps=sizing.gaps, waited_ms=message.waited_ms
+        service, message, plan, ruling, reasons=sizing.unenforceable, waited_ms=message.waited_ms
     )
     if demand.hidden_input and decision.refusal and decision.refusal.limit in _BOUND_BY_INPUT:
         decision.refusal.message += _HIDDEN_INPUT
@@ -87,7 +87,7 @@ def _may_fit_once_counted(service: Service, demand: Demand, obstacle: Obstacle) 
     smallest = replace(demand, input_tokens=1, hidden_input=False)
     sizing = Sizing(smallest, service.catalog.quote(smallest), service.policy)
     least = sizing.at(sizing.floor)[obstacle.measure]
-    return obstacle.measure not in sizing.gaps and obstacle.spent + least <= obstacle.cap
+    return obstacle.measure not in sizing.unenforceable and obstacle.spent + least <= obstacle.cap
 
 
 def _pause_ms(waited_ms: int, policy: Policy) -> int:

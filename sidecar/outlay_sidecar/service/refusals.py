@@ -66,9 +66,9 @@ def _scope_owner(plan: Plan, depth: int, budget: str | None, flag: str) -> _Owne
 
 
 def describe(
-    plan: Plan, obstacle: Obstacle, outcome: str, waited_ms: int = 0, gap: str | None = None
+    plan: Plan, obstacle: Obstacle, outcome: str, waited_ms: int = 0, reason: str | None = None
 ) -> Refusal:
-    """See RefusalReport for `outcome`. `gap` says why the measure cannot be bounded."""
+    """See RefusalReport for `outcome`. `reason` says why the measure cannot be bounded."""
     measure, (depth, about) = obstacle.measure, plan.owner_of(obstacle)
     flag = "--max-cost USD" if measure == "cost_nanos" else f"--max-{measure.replace('_', '-')} N"
     if depth is None:
@@ -80,7 +80,7 @@ def describe(
         spent = f"at most {spent}"
     message = f"{owner.name} has a limit of {cap} ({written(measure)}) and has used {spent}"
     if outcome == "unenforceable":
-        why = gap or "It cannot be bounded for this request."
+        why = reason or "It cannot be bounded for this request."
         message = f"{owner.name} cannot enforce {written(measure)}. {why}"
     elif outcome == "busy":
         message += (
@@ -119,10 +119,13 @@ def decision_for(
     ruling: Ruling,
     *,
     tool: str | None = None,
-    gaps: dict[str, str] | None = None,
+    reasons: dict[str, str] | None = None,
     waited_ms: int = 0,
 ) -> Decision:
-    """The reply for a final ruling. The observer hears of each refusal only the first time."""
+    """The reply for a final ruling. `reasons` has why each unenforceable measure is so.
+
+    The observer hears of each refusal only the first time.
+    """
     version = service.welcome.rules_version
     decision = Decision(decision="granted", tools=ruling.tools, rules_version=version)
     if ruling.verdict == "granted":
@@ -132,7 +135,8 @@ def decision_for(
         decision.decision = ruling.verdict
         outcome, obstacles = ruling.verdict, [ruling.obstacle]
     for obstacle in obstacles:
-        refusal = describe(plan, obstacle, outcome, waited_ms, (gaps or {}).get(obstacle.measure))
+        reason = reasons.get(obstacle.measure) if reasons else None
+        refusal = describe(plan, obstacle, outcome, waited_ms, reason)
         if outcome == "unenforceable":
             decision.message = refusal.message
         elif outcome != "shadow":

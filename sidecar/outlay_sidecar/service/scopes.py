@@ -17,9 +17,9 @@ async def open_scope(service: Service, message: m.Open) -> m.Decision:
     plan = service.plan(message.context, message.model)
     if not plan.own_target:
         return m.Decision(decision="granted")
-    gaps = by_measure(service.catalog.gaps_for(message.model)) if message.model else {}
-    ruling = await service.ledger.open(plan, message.takes_turn, unbounded=gaps)
-    decision = decision_for(service, message, plan, ruling, gaps=gaps)
+    reasons = by_measure(service.catalog.unenforceable_for(message.model)) if message.model else {}
+    ruling = await service.ledger.open(plan, message.takes_turn, unenforceable=reasons)
+    decision = decision_for(service, message, plan, ruling, reasons=reasons)
     decision.limits = by_limit(ruling.limits)
     return decision
 

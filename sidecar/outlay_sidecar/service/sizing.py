@@ -32,11 +32,11 @@ def with_more_input(demand: Demand, tokens: int) -> Demand:
 class Sizing:
     """The holds that one request could be given.
 
-    `gaps` has each measure that cannot be bounded, with the reason. `floor` is the lowest output
-    limit to send, or None if the limit may not be lowered.
+    `unenforceable` has each measure that cannot be bounded, with the reason. `floor` is the
+    lowest output limit to send, or None if the limit may not be lowered.
     """
 
-    __slots__ = ("_chosen_hold", "_demand", "_quote", "floor", "gaps")
+    __slots__ = ("_chosen_hold", "_demand", "_quote", "floor", "unenforceable")
 
     def __init__(
         self, demand: Demand, quote: Quote, policy: Policy, unbounded_hold_nanos: int | None = None
@@ -48,9 +48,9 @@ class Sizing:
             holds = (policy.unbounded_hold_nanos, unbounded_hold_nanos)
             self._chosen_hold = max((hold for hold in holds if hold is not None), default=None)
             unbounded = HOLDABLE if self._chosen_hold is None else ()
-            self.gaps = dict.fromkeys(unbounded, _NO_WORST_CASE.format(demand.unbounded))
+            self.unenforceable = dict.fromkeys(unbounded, _NO_WORST_CASE.format(demand.unbounded))
             return
-        self.gaps = quote.gaps and by_measure(quote.gaps)
+        self.unenforceable = quote.unenforceable and by_measure(quote.unenforceable)
         if policy.fit_output and demand.lowest_output_limit is not None:
             floor = max(demand.lowest_output_limit, policy.min_output_tokens, 1)
             if floor < (quote.output_limit or 0):
@@ -70,9 +70,9 @@ class Sizing:
         """The parts of a hold that its bill should not pass."""
         if self._chosen_hold is not None:
             return {"cost_nanos": self._chosen_hold}
-        return (
-            {m: amount for m, amount in hold.items() if m not in self.gaps} if self.gaps else hold
-        )
+        if self.unenforceable:
+            return {m: amount for m, amount in hold.items() if m not in self.unenforceable}
+        return hold
 
     def affordable(self, room: Amounts) -> int:
         """The highest output limit whose hold fits in `room`. The floor is known to fit."""

@@ -44,18 +44,18 @@ local function each_cap(plan, accounts, measure, visit)
   end
 end
 
--- `most` is what the request asks for, `least` what it could make do with, and `unbounded` the set
--- of measures that cannot be bounded. Returns a table of the obstacles that it finds:
---   unenforceable  the first cap on an unbounded measure
+-- `most` is what the request asks for, `least` what it could make do with, and `unenforceable` the
+-- set of measures that cannot be bounded. Returns a table of the obstacles that it finds:
+--   unenforceable  the first cap on such a measure
 --   exhausted      the first cap that not even `least` fits under
 --   tight          a cap that `least` fits under and `most` does not; `room` has what would fit
 --   busy           the first cap that `most` would fit under, but for the holds of other calls
 --   shadows        every shadow cap that would have refused the request
-local function find_obstacles(plan, accounts, measures, most, least, unbounded)
+local function find_obstacles(plan, accounts, measures, most, least, unenforceable)
   local found = {}
   local wanted, needed
   local function visit(index, budget, shadow, measure, cap, spent, held)
-    if spent + held + wanted <= cap and not unbounded[measure] then
+    if spent + held + wanted <= cap and not unenforceable[measure] then
       return
     end
     local obstacle = {
@@ -63,11 +63,11 @@ local function find_obstacles(plan, accounts, measures, most, least, unbounded)
       observed = spent + needed, upper_bound = (accounts[index].uncertain or 0) > 0,
     }
     if shadow then
-      if obstacle.observed > cap or unbounded[measure] then
+      if obstacle.observed > cap or unenforceable[measure] then
         found.shadows = found.shadows or {}
         table.insert(found.shadows, obstacle)
       end
-    elseif unbounded[measure] then
+    elseif unenforceable[measure] then
       found.unenforceable = found.unenforceable or obstacle
     elseif obstacle.observed > cap then
       found.exhausted = found.exhausted or obstacle

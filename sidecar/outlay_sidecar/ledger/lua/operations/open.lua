@@ -3,15 +3,15 @@
 -- plan, subject  as for reserve
 -- own            the index of the scope's target
 -- takes_turn     false to record a run without starting it
--- unbounded      measures that cannot be bounded for the model that the scope will use
+-- unenforceable  measures that cannot be bounded for the model that the scope will use
 --
 -- verdict: granted, with the scope's own `limits` as stored; exhausted; unenforceable
 
 function operations.open(op)
   local accounts = load_for_plan(op.plan, true)
   local scope, target = accounts[op.own], op.plan.targets[op.own]
-  if op.unbounded then
-    local found = find_obstacles(op.plan, accounts, MODEL_MEASURES, NONE, NONE, op.unbounded)
+  if op.unenforceable then
+    local found = find_obstacles(op.plan, accounts, MODEL_MEASURES, NONE, NONE, op.unenforceable)
     if found.unenforceable then
       return refuse(op, accounts, 'unenforceable', found.unenforceable)
     end

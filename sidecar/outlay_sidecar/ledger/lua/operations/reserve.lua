@@ -3,7 +3,7 @@
 -- id, call      the call's id, and the key of its record
 -- plan, subject see `ledger/plans.py`
 -- most, least   the amounts asked for, and the smallest that would do (default: `most`)
--- unbounded     the set of measures that cannot be bounded
+-- unenforceable the set of measures that cannot be bounded
 -- ticket        the OpenCall of `ledger/records.py`, which is stored unread for whoever settles it
 -- can_count     the caller can count its input exactly, so do not refuse on input or cost yet
 -- has_waited    the caller will wait no longer for the holds of other calls
@@ -25,7 +25,7 @@ local function hold(op, accounts)
     if op.plan.targets[index].kind == 'run' then
       account.needed = account.needed or {}
       account.needed.wall_ms = now - account.started_ms
-      for measure in pairs(op.unbounded or NONE) do
+      for measure in pairs(op.unenforceable or NONE) do
         account.needed[measure] = 2 ^ 53 -- no cap would have let this call through
       end
     end
@@ -50,7 +50,7 @@ function operations.reserve(op)
 
   local least = op.least or op.most
   op.most.model_requests, least.model_requests = 1, 1
-  local found = find_obstacles(op.plan, accounts, MODEL_MEASURES, op.most, least, op.unbounded or NONE)
+  local found = find_obstacles(op.plan, accounts, MODEL_MEASURES, op.most, least, op.unenforceable or NONE)
   local blocker = found.unenforceable or found.exhausted
   if blocker and op.can_count and (blocker.measure == 'cost_nanos' or blocker.measure == 'input_tokens') then
     return {verdict = 'count', obstacle = blocker}
