@@ -105,7 +105,8 @@ class Fallback:
     async def _raise_if_needed(self, mode: Mode) -> None:
         path = await runtime.scopes.resolve(mode)
         left = await runtime.client.remaining_or_fail_open(mode, path)
-        needs = left.get("needs", ()) if left else ()
+        # A sidecar that does not say what is needed has not said that a limit may be skipped.
+        needs = left.get("needs", self._row.features) if left else ()
         if needed := [feature for feature in self._row.features if feature in needs]:
             raise carry_refusal(BudgetUnenforceable(self._sentence(needed))) from None
 

@@ -19,6 +19,8 @@ GUARDED_PACKAGES = (
     "google.genai",
     "httpx",
     "httpx2",
+    "langchain",
+    "langchain_classic",
     "langchain_core",
     "langgraph",
     "litellm",
