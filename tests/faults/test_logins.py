@@ -4,6 +4,7 @@ import asyncio
 import re
 import ssl
 import subprocess
+import sys
 from contextlib import closing, suppress
 from pathlib import Path
 
@@ -42,6 +43,14 @@ def use_everything(sidecar):
         sidecar.admin.get(path).raise_for_status()
 
 
+def complaint_about(url):
+    """The sidecar is a process of its own, since redis-py leaves a failed TLS login half closed."""
+    command = [sys.executable, "-m", "outlay_sidecar", "serve", "--port", "0", "--redis", url]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=60)
+    assert done.returncode == 2
+    return done.stderr
+
+
 @pytest.fixture(scope="module")
 def certificate(tmp_path_factory):
     """Self-signed, for 127.0.0.1, with its key in the same file."""
@@ -65,10 +74,8 @@ def test_one_server_over_tls(sidecar, certificate, tmp_path, request):
     add_user(server.client, "Any server")
     address = f"127.0.0.1:{port}/0?ssl_ca_certs={certificate}"
     use_everything(sidecar(HOUSE_MODEL, logged_in(f"rediss://{address}")))
-    with pytest.raises(ConfigError, match="password"):
-        sidecar(redis_url=f"rediss://outlay:wrong@{address}")
-    with pytest.raises(ConfigError, match="certificate"):
-        sidecar(redis_url=logged_in(f"rediss://127.0.0.1:{port}"))
+    assert "password" in complaint_about(f"rediss://outlay:wrong@{address}")
+    assert "certificate" in complaint_about(logged_in(f"rediss://127.0.0.1:{port}"))
 
 
 def test_a_cluster(sidecar, tmp_path, request):

@@ -267,7 +267,8 @@ async def invoke(call, stream=False, aio=False, file=False):
                 )
         else:
             reply = await result(client.invoke_model(**body))
-            blocks = json.loads(await result(reply["body"].read()))["content"]
+            async with closing(reply["body"]) as content:
+                blocks = json.loads(await result(content.read()))["content"]
             await call.hear(blocks, lambda block: block.get("text"))
 
 

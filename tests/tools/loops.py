@@ -17,7 +17,7 @@ def openai_client(provider):
 
 
 def anthropic_client(provider):
-    return anthropic.Anthropic(base_url=provider.url, api_key="test")
+    return anthropic.Anthropic(**client_options(provider, path=""))
 
 
 def chat(provider, functions, streamed=False, dispatch=None):

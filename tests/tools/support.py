@@ -94,7 +94,7 @@ class Shop:
         self.tools = [send_email, get_order]
 
 
-def client_options(provider):
+def client_options(provider, path="/v1"):
     """The agents never close their clients, so no connection is kept open."""
     headers = {"connection": "close"}
-    return {"base_url": provider.url + "/v1", "api_key": "test", "default_headers": headers}
+    return {"base_url": provider.url + path, "api_key": "test", "default_headers": headers}

@@ -16,6 +16,7 @@ from tests.tools.support import (
     Shop,
     answer,
     ask_for,
+    client_options,
     email,
     offered,
     plan,
@@ -162,7 +163,7 @@ async def test_the_frameworks_other_wire_formats_carry_the_offer_and_the_refusal
 
     guarded(APPROVALS, max_writes=0)
     shop, responses = Shop(), OpenAIResponsesModel("gpt-4o", under_test.client(provider))
-    claude = ChatAnthropic(model="claude-sonnet-4-6", base_url=provider.url, api_key="test")
+    claude = ChatAnthropic(model="claude-sonnet-4-6", **client_options(provider, path=""))
 
     plan(provider, [[email(1)]])
     await Runner.run(Agent("a", model=responses, tools=[function_tool(shop.send_email)]), "Go.")
