@@ -179,6 +179,8 @@ class Chat(ChoicesFormat):
 
     def offered_tools(self, request: Request) -> list[str]:
         body = request.body
+        if "tools" not in body and "functions" not in body:
+            return []
         tools = [tool.get("function") or tool.get("custom") for tool in objects(body.get("tools"))]
         return [label(tool.get("name")) for tool in objects(tools + listed(body.get("functions")))]
 

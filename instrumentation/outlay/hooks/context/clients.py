@@ -13,6 +13,7 @@ from outlay.hooks.context import runtime_if_loaded
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Iterable
     from typing import Any
 
     from outlay.hooks.patching import Patcher
@@ -34,15 +35,15 @@ def install_aiohttp(patcher: Patcher, aiohttp: Any) -> None:
     patcher.wrap(aiohttp.ClientRequest, "send", _send)
 
 
-def _may_change(has_baggage: bool) -> bool:
+def _may_change(headers: Iterable[bytes]) -> bool:
     """Under a policy that lists no host, a request with no baggage needs no more than this test."""
     runtime = runtime_if_loaded()
     rules = runtime.client.known_rules if runtime else None
-    return has_baggage or not rules or bool(rules["propagate_to"])
+    return not rules or bool(rules["propagate_to"]) or b"baggage" in b" ".join(headers).lower()
 
 
 def _handle_request(handle: Any, pool: Any, /, request: Any) -> Any:
-    if _may_change(any(_is_baggage(name) for name, _ in request.headers)):
+    if _may_change(dict(request.headers)):
         from outlay.modes import BLOCKING, run_blocking
 
         run_blocking(_add_to_httpcore(BLOCKING, request))
@@ -50,7 +51,7 @@ def _handle_request(handle: Any, pool: Any, /, request: Any) -> Any:
 
 
 async def _handle_async_request(handle: Any, pool: Any, /, request: Any) -> Any:
-    if _may_change(any(_is_baggage(name) for name, _ in request.headers)):
+    if _may_change(dict(request.headers)):
         from outlay.modes import ASYNC
 
         await _add_to_httpcore(ASYNC, request)
@@ -69,7 +70,7 @@ async def _add_to_httpcore(mode: Mode, request: Any) -> None:
 
 def _end_headers(end_headers: Any, connection: Any, /, *args: Any, **kwargs: Any) -> Any:
     lines = connection._buffer
-    if _may_change(b"baggage" in b"".join(lines).lower()) and lines and os.getenv("OUTLAY_URL"):
+    if _may_change(lines) and lines and os.getenv("OUTLAY_URL"):
         _add_to_http_client(connection)
     return end_headers(connection, *args, **kwargs)
 
@@ -96,7 +97,7 @@ def _add_to_http_client(connection: Any) -> None:
 
 async def _send(send: Any, request: Any, /, *args: Any, **kwargs: Any) -> Any:
     url, sent = request.url, request.headers.getall("baggage", [])
-    if _may_change(bool(sent)):
+    if sent or _may_change(()):
         from outlay.modes import ASYNC
 
         target = (request.method, url.raw_host, url.port, url.raw_path)

@@ -45,7 +45,7 @@ async def _send(
 async def _transmit(mode: Mode, original: Any, transport: Any, /, request: Any) -> Any:
     """A transport that retries does so beneath `_send`, and each of its repeats must reserve."""
     first = attempt_under_way()
-    if not (first and first.call and first.mode is mode and request.url.path == first.path):
+    if not (first and first.call and first.mode is mode and _has_path_of(first, request.url)):
         return await mode.call(original, transport, request)
     if not first.was_transmitted:
         first.was_transmitted = True
@@ -61,6 +61,10 @@ async def _transmit(mode: Mode, original: Any, transport: Any, /, request: Any) 
         end_failed(first.call, first, first.outcome)
     host, send = request.url.netloc.decode(), partial(original, transport)
     return await HttpxAttempt(mode, first.sender, host, first.path, request, send).guard()
+
+
+def _has_path_of(attempt: HookedAttempt, url: Any) -> bool:
+    return url is attempt.url or url.path == attempt.path  # working out a path is slow
 
 
 class HttpxAttempt(HookedAttempt):
