@@ -1,5 +1,6 @@
 """What must hold however a model is called."""
 
+import gc
 import re
 from dataclasses import replace
 
@@ -9,6 +10,7 @@ from botocore.awsrequest import AWSRequest
 from botocore.credentials import Credentials
 
 from outlay.errors import BudgetExhausted, OutlayError
+from outlay.formats.bounds.prompts import Prompt
 from tests.rig.programs import free_port
 from tests.rig.provider import Answer
 from tests.sdks.ways import ANSWER, AWS, COST_NANOS, POLICY, STREAMS, WAYS, ask, charges
@@ -126,3 +128,17 @@ def test_a_compressed_reply_is_read_too(way, guarded, provider):
         ask(way, provider.url, limit=8000)
 
     assert charges(run) == [(7, False), (2000, False)]
+
+
+@pytest.mark.parametrize("way", ["chat", "responses", "messages", "gemini", "converse"])
+def test_a_prompt_is_freed_without_the_garbage_collector(way, guarded, provider, request):
+    guarded(POLICY, max_cost=5)
+    provider.script = ANSWER
+    gc.collect()
+    gc.disable()
+    request.addfinalizer(gc.enable)
+    earlier = {each for each in gc.get_objects() if type(each) is Prompt}
+
+    ask(way, provider.url)
+
+    assert {each for each in gc.get_objects() if type(each) is Prompt} == earlier

@@ -52,7 +52,8 @@ class OpenAIMeter(Meter):
 
     def __init__(self, request: Request) -> None:
         super().__init__(request.body)
-        self.request = request
+        # The request itself is not kept. It refers to this, and a cycle would keep its body alive.
+        self._provider, self._model, self._memory = request.provider, request.model, request.memory
         if _has_long_preamble(request.model):
             self.preamble_tokens = 1024
         if "claude" in request.model:
@@ -60,7 +61,7 @@ class OpenAIMeter(Meter):
 
     def image(self, url: object) -> int:
         # On Azure the name is a deployment's, which says nothing certain of the model.
-        if self.request.provider == "openai" and _SMALL_IMAGES.match(self.request.model):
+        if self._provider == "openai" and _SMALL_IMAGES.match(self._model):
             self.image_tokens = 4_000
         return self.linked("image", url) if url else self.stored("image")
 

@@ -83,11 +83,11 @@ class ResponsesMeter(OpenAIMeter):
 
     def _by_id(self, item: Json) -> int:
         """An item that the provider keeps is no longer than the reply that it came in."""
-        tokens = self.request.memory.item_tokens.get(label(item.get("id")))
+        tokens = self._memory.item_tokens.get(label(item.get("id")))
         return self.reasoning(UNKNOWN if tokens is None else tokens + ITEM_FRAME_TOKENS)
 
     def _reasoning_item(self, item: Json) -> int:
-        tokens = self.request.memory.item_tokens.get(label(item.get("id")))
+        tokens = self._memory.item_tokens.get(label(item.get("id")))
         if not (item.get("encrypted_content") or item.get("content")):
             return self._by_id(item)
         weight = self.fields(item)
