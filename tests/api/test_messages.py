@@ -1,13 +1,18 @@
+import asyncio
 import json
 import subprocess
 import sys
 from pathlib import Path
 
+import msgspec
 import pytest
 from websockets.sync.client import connect
 
 from outlay.protocol import MAX_MESSAGE_BYTES
 from outlay_sidecar.api.openapi import openapi
+from outlay_sidecar.ledger.batches import Batcher
+from outlay_sidecar.schema.messages import Reserve, Settle
+from outlay_sidecar.service.dispatch import dispatch_in_order
 from tests.rig.agents import HOUSE_MODEL, Agent, scope
 
 DESCRIPTION = Path(__file__).parents[2] / "docs" / "openapi.json"
@@ -99,6 +104,31 @@ def test_a_frame_keeps_its_order_at_a_sidecar_that_did_not_grant_the_calls_it_en
     ]
     replies = outcomes(sidecar(HOUSE_MODEL + policy), frame)
     assert replies == ["released", "granted", "unknown", "settled", "granted"]
+
+
+def test_the_frames_of_agents_that_ask_together_go_to_redis_in_one_batch(sidecar, monkeypatch):
+    running, batches, send = sidecar(HOUSE_MODEL), [], Batcher._send
+
+    def frame(agent):
+        Agent(running).reserve(5, f"last-{agent}")
+        sent = [
+            {"op": "settle", "id": f"last-{agent}"},
+            reserving(op="reserve", id=f"next-{agent}"),
+        ]
+        return msgspec.json.decode(json.dumps(sent), type=list[Settle | Reserve])
+
+    async def ask_together(frames):
+        await asyncio.gather(*(dispatch_in_order(running.service, each) for each in frames))
+
+    def recording(batcher, batch):
+        batches.append([each["op"] for each, _, _ in batch if each["op"] != "due"])
+        return send(batcher, batch)
+
+    frames = [frame(agent) for agent in range(8)]
+    monkeypatch.setattr(Batcher, "_send", recording)
+    running.inside(ask_together(frames))
+
+    assert [batch for batch in batches if batch] == [8 * ["settle"] + 8 * ["reserve"]]
 
 
 def test_the_openapi_file_is_current():

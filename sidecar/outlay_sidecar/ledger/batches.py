@@ -17,6 +17,7 @@ from outlay_sidecar.ledger.topology import FAILURES, TIMEOUT_S, Topology, reason
 
 MAX_BATCH = 256
 MAX_WAITING = 10_000
+_FROM_ONE_AGENT = 2  # operations: a settlement, and the next reservation
 _REPLICA_WAIT_MS = 800
 RECOUNT_S = 2.0  # how often the replicas are counted
 
@@ -81,6 +82,10 @@ class Batcher:
     async def _send_all(self) -> None:
         try:
             while self._waiting:
+                if len(self._waiting) > _FROM_ONE_AGENT:
+                    # Other agents' reservations are a step behind their settlements. If they
+                    # missed this batch, each of those agents would wait for two.
+                    await asyncio.sleep(0)
                 batch = self._waiting[:MAX_BATCH]
                 del self._waiting[:MAX_BATCH]
                 await self._send(batch)
