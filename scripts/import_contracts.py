@@ -1,4 +1,4 @@
-"""An import-linter contract that lists what may be imported, where its own list what may not."""
+"""An import-linter contract that allows only the packages that it lists."""
 
 import sys
 
