@@ -69,7 +69,7 @@ def require(owner: Any, name: str, expects: Iterable[str] = ()) -> Any:
         raise Misfit(f"{_name_of(owner)}.{name} is gone")
     found = getattr(owner, name)
     if expects:
-        from inspect import signature
+        from outlay.signatures import signature
 
         if missing := ", ".join(sorted(set(expects) - signature(found).parameters.keys())):
             raise Misfit(f"{_name_of(owner)}.{name} no longer takes {missing}")

@@ -9,6 +9,7 @@ from typing import Any
 from outlay.errors import ConfigError
 from outlay.modes import ASYNC, BLOCKING, Mode, run_blocking
 from outlay.protocol import MAX_ID_LENGTH, Effect
+from outlay.signatures import signature
 from outlay.tools.keys import KEY_PARAMETER
 from outlay.tools.known import STRICTEST_FIRST, KeyRule, Registry, Tool
 from outlay.tools.notices import ToolRefusal
@@ -35,7 +36,7 @@ class Parameters:
     """A function's parameters, less the key, which its callers and the model never see."""
 
     def __init__(self, function: Function) -> None:
-        self.all = inspect.signature(function)
+        self.all = signature(function)
         self.takes_key = KEY_PARAMETER in self.all.parameters
         shown = [each for each in self.all.parameters.values() if each.name != KEY_PARAMETER]
         self.shown = self.all.replace(parameters=shown)
@@ -94,7 +95,7 @@ def _check(function: object) -> None:
 def _key_rule(key: Function, parameters: Parameters) -> KeyRule:
     if not callable(key):
         raise ConfigError("A tool's key must be a function, like `lambda order_id: order_id`.")
-    taken = inspect.signature(key).parameters.values()
+    taken = signature(key).parameters.values()
     takes_all = any(each.kind is each.VAR_KEYWORD for each in taken)
     names = {each.name for each in taken if each.kind is not each.VAR_KEYWORD}
     if unknown := names - parameters.shown.parameters.keys():

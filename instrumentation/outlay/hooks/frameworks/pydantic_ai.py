@@ -5,7 +5,6 @@ scope opens there. `Agent.iter` would be too early, since the conversation has n
 it would also spoil pydantic-ai's search for the agent's name among its caller's variables.
 """
 
-import inspect
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from contextvars import ContextVar
@@ -20,6 +19,7 @@ from outlay.hooks.frameworks.pydantic_ai_tools import fail_without_retry
 from outlay.hooks.patching import Patcher, require
 from outlay.modes import ASYNC
 from outlay.runtime import runtime
+from outlay.signatures import signature
 
 # The conversation id that the program passed to its latest run, if it passed one.
 _given_id: ContextVar[str | None] = ContextVar("outlay_conversation_id", default=None)
@@ -30,7 +30,7 @@ def install(patcher: Patcher, _: ModuleType) -> None:
 
     require(require(_agent_graph, "Graph"), "iter", expects=("state",))
     patcher.wrap(_agent_graph, "build_agent_graph", _build_graph, expects=("name",))
-    if "conversation_id" in inspect.signature(agent.Agent.iter).parameters:  # from 1.89
+    if "conversation_id" in signature(agent.Agent.iter).parameters:  # from 1.89
         require(_agent_graph, "GraphAgentState", expects=("conversation_id",))
         patcher.wrap(_agent_graph, "resolve_conversation_id", _note_given_id, expects=("explicit",))
     patcher.wrap(toolsets.CombinedToolset, "call_tool", _call_tool, expects=("tool",))

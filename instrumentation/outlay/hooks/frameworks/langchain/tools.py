@@ -1,6 +1,5 @@
 """Charges the calls of LangChain's tools, whether an agent or the program itself makes them."""
 
-import inspect
 import sys
 from contextlib import suppress
 from contextvars import ContextVar
@@ -13,6 +12,7 @@ from outlay.hooks.frameworks.agents import explanation
 from outlay.hooks.patching import Patcher, require
 from outlay.modes import ASYNC, BLOCKING, Mode, in_mode
 from outlay.runtime import runtime
+from outlay.signatures import signature
 from outlay.tools.decorator import describe
 from outlay.tools.keys import KEY_PARAMETER
 from outlay.tools.known import Registry, Tool, annotated_effect
@@ -141,7 +141,7 @@ def _without_injected(tool: Any, arguments: dict[str, Any]) -> Any:
         return tool._filter_injected_args(arguments)
     is_injected = sys.modules["langchain_core.tools.base"]._is_injected_arg_type
     try:
-        fields = inspect.signature(tool.get_input_schema()).parameters
+        fields = signature(tool.get_input_schema()).parameters
     except Exception:  # A tool can be run even if its type hints make no schema.
         return arguments
     injected = {name for name, field in fields.items() if is_injected(field.annotation)}
