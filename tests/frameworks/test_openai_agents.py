@@ -1,3 +1,5 @@
+from contextlib import closing
+
 import pytest
 from agents import (
     Agent,
@@ -76,7 +78,8 @@ async def test_a_run_resumed_after_approval_stays_with_its_handoff_target(guarde
 
 async def test_sessions_and_conversations_are_threads(guarded):
     ledger = guarded()
-    await Runner.run(agent("a"), "Go", session=SQLiteSession("s" * 300))
+    with closing(SQLiteSession("s" * 300)) as stored:
+        await Runner.run(agent("a"), "Go", session=stored)
     await Runner.run(Agent("b", model=MODEL), "Go", conversation_id="conv_1")
     session, conversation = ledger.record()["children"]
     assert (session["kind"], len(session["id"]), conversation["id"]) == ("thread", 256, "conv_1")

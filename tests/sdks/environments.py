@@ -10,9 +10,20 @@ from filelock import FileLock
 from platformdirs import user_cache_path
 from uv import find_uv_bin
 
+# Old releases that cannot be installed or imported on a new Python, and the first such Python.
+BROKEN_FROM = {
+    "urllib3==1.25.11": (3, 12),
+    "urllib3==1.26": (3, 12),
+    "pydantic<2.12": (3, 14),
+    "langchain<1": (3, 14),
+}
+
 
 def python_with(*requirements):
     """A Python that has these packages, and not Outlay. Offline, a test skips, or fails in CI."""
+    for requirement in BROKEN_FROM.keys() & requirements:
+        if sys.version_info >= BROKEN_FROM[requirement]:
+            pytest.skip(f"{requirement} does not run on this Python")
     name = hashlib.sha256(repr((sys.version, requirements)).encode()).hexdigest()[:16]
     folder = user_cache_path("outlay-tests", ensure_exists=True) / name
     python, ready = folder / "bin" / "python", folder / "ready"
