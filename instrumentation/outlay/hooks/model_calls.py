@@ -9,6 +9,7 @@ from outlay.calls.attempt import host_and_path
 from outlay.calls.framing import json_object
 from outlay.formats import routes
 from outlay.formats.base import Request
+from outlay.formats.fields import obj
 from outlay.hooks.http.sending import SENDER, sender_of
 from outlay.runtime import runtime
 
@@ -76,7 +77,6 @@ def _in_http(method: str, url: object, body: Any, marked: Any = None) -> bool:
     if isinstance(body, bytes | str):
         body = json_object(body)
     # Only a body that can be read can show that a path like a provider's is some other service's.
-    if sender.is_sdk or not isinstance(body, dict):
-        return _is_billable(sender.provider, method, str(url))
-    request = Request(sender.provider, method.upper(), host, path, body, runtime.memory)
-    return routes.find_raw(request) is not None
+    find = routes.find_raw if isinstance(body, dict) and not sender.is_sdk else routes.find
+    request = Request(sender.provider, method.upper(), host, path, obj(body), runtime.memory)
+    return find(request) is not None
