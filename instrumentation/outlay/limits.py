@@ -24,9 +24,13 @@ class Limits(TypedDict, total=False):
     max_destructive: int | None
 
 
+# The same limits are the keys of a budget in the policy, and the flags of a command.
+LIMIT_KEYS = tuple(Limits.__annotations__)
+
+
 def checked_limits(given: Mapping[str, object]) -> dict[str, int]:
-    for name in given.keys() - Limits.__annotations__.keys():
-        [nearest] = get_close_matches(name, Limits.__annotations__, n=1, cutoff=0)
+    for name in given.keys() - LIMIT_KEYS:
+        [nearest] = get_close_matches(name, LIMIT_KEYS, n=1, cutoff=0)
         raise ConfigError(f"There is no limit called {name}. Did you mean {nearest}?")
     limits = {name: value for name, value in given.items() if value is not None}
     if "max_cost" in limits:

@@ -7,6 +7,9 @@ from outlay.billing import Demand, Usage
 
 Effect = Literal["read", "write", "destructive"]
 ScopeKind = Literal["run", "thread", "agent", "subagent"]
+AGENT_KINDS = ("agent", "subagent")
+RunBoundary = Literal["process", "trace", "agent"]
+ApprovalStatus = Literal["pending", "approved", "denied", "timed_out"]
 # What a hook is needed for.
 Feature = Literal["model_calls", "tool_caps", "agent_scopes", "baggage"]
 
@@ -21,6 +24,7 @@ LimitName = Literal[
     "max_wall_ms",
 ]
 LIMIT_NAMES: tuple[str, ...] = get_args(LimitName)
+TOOL_LIMITS = ("max_writes", "max_destructive")
 
 # Lua counts in doubles, which are exact up to 2**53. What is spent, what is held and what is asked
 # for must stay below that when they are added up.
@@ -50,7 +54,7 @@ class Scope(TypedDict, total=False):
 class Rules(TypedDict):
     """The parts of the policy that the agent's process applies itself."""
 
-    run_boundary: Literal["process", "trace", "agent"]
+    run_boundary: RunBoundary
     tools: dict[Effect, list[str]]
     show_tool_budget: bool
     approvals: bool
@@ -198,7 +202,7 @@ class Left(TypedDict):
 
 class Approval(TypedDict):
     id: str
-    status: Literal["pending", "approved", "denied", "timed_out"]
+    status: ApprovalStatus
     effect: Effect
     requested_at: str
     expires_at: str

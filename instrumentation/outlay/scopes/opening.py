@@ -5,9 +5,9 @@ from typing import Self
 
 from outlay.errors import BudgetExhausted, raise_if_refused
 from outlay.modes import Mode
-from outlay.protocol import Scope
+from outlay.protocol import AGENT_KINDS, Scope
 from outlay.scopes.current import Inside
-from outlay.scopes.path import AGENT_KINDS, ScopePath
+from outlay.scopes.path import ScopePath
 from outlay.scopes.process import Scopes
 
 

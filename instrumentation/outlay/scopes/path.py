@@ -4,11 +4,9 @@ from dataclasses import dataclass, field, replace
 
 from outlay.client.messages import encode
 from outlay.errors import ConfigError
-from outlay.protocol import MAX_DEPTH, Scope
+from outlay.protocol import AGENT_KINDS, MAX_DEPTH, Scope
 from outlay.scopes import baggage
 from outlay.scopes.traces import TraceContext
-
-AGENT_KINDS = ("agent", "subagent")
 
 
 @dataclass(eq=False, slots=True)

@@ -11,10 +11,10 @@ from outlay.client.messages import Client
 from outlay.errors import BudgetExhausted, raise_if_refused
 from outlay.limits import checked_attributes
 from outlay.modes import Mode
-from outlay.protocol import Rules, Scope
+from outlay.protocol import AGENT_KINDS, Rules, Scope
 from outlay.scopes import baggage, process_run, traces
 from outlay.scopes.current import current_path
-from outlay.scopes.path import AGENT_KINDS, ScopePath
+from outlay.scopes.path import ScopePath
 from outlay.scopes.traces import IncomingRequest, TraceContext
 
 

@@ -13,13 +13,14 @@ import typer
 
 from outlay.errors import ConfigError, OutlayError, SidecarUnavailable
 from outlay.limits import checked_limits
+from outlay.protocol import TOOL_LIMITS
 from outlay_sidecar.cli.client import call, connect
 from outlay_sidecar.cli.options import JsonFlag, parse_usd
 from outlay_sidecar.cli.output import print_json, print_line, print_table, say
 from outlay_sidecar.reports.calibration import wording
 from outlay_sidecar.reports.calibration.runs import by_service
 from outlay_sidecar.reports.calibration.study import ServiceAdvice, Study, study_of
-from outlay_sidecar.reports.calibration.what_if import TOOL_LIMITS, what_if
+from outlay_sidecar.reports.calibration.what_if import what_if
 from outlay_sidecar.schema.history import History, PastRun
 from outlay_sidecar.schema.wording import limit_name
 

@@ -8,7 +8,7 @@ from typing import Annotated, Any
 import typer
 
 from outlay.errors import ConfigError
-from outlay.limits import Limits
+from outlay.limits import LIMIT_KEYS
 from outlay.money import usd_to_nanos
 from outlay.protocol import LARGEST_AMOUNT
 from outlay.settings import variable
@@ -23,7 +23,6 @@ WhoFlag = Annotated[
     typer.Option("--who", metavar="NAME", help="For the audit trail. [default: your login name]"),
 ]
 
-_LIMIT_FLAGS = tuple(Limits.__annotations__)
 _LIMIT_HELP = {
     "max_cost": "Cost, in US dollars.",
     "max_cost_nanos": "Cost, in billionths of a dollar.",
@@ -62,14 +61,14 @@ def with_limit_flags(command: Callable[..., None]) -> Callable[..., None]:
     """Give a command every `--max-…` flag. It receives them as `limits`, by limit name."""
 
     def with_limits(**arguments: Any) -> None:
-        given = {name: arguments.pop(name) or [] for name in _LIMIT_FLAGS}
+        given = {name: arguments.pop(name) or [] for name in LIMIT_KEYS}
         command(limits=_parse_limits(given), **arguments)
 
     # Typer finds a command's flags in its signature, so write one that has a parameter for each.
     parameters: list[inspect.Parameter] = []
     for parameter in inspect.signature(command).parameters.values():
         if parameter.name == "limits":
-            parameters += map(_limit_parameter, _LIMIT_FLAGS)
+            parameters += map(_limit_parameter, LIMIT_KEYS)
         else:
             parameters.append(parameter.replace(kind=parameter.KEYWORD_ONLY))
     with_limits.__doc__ = command.__doc__

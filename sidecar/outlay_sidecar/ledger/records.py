@@ -10,9 +10,9 @@ from typing import Any, Literal, TypeVar
 
 from msgspec import Raw, Struct, field, msgpack
 
-from outlay.protocol import LIMIT_NAMES
+from outlay.protocol import LIMIT_NAMES, ApprovalStatus
 from outlay_sidecar.schema.billing import Demand
-from outlay_sidecar.schema.messages import Approval, ApprovalStatus, Refusal, Status
+from outlay_sidecar.schema.messages import Approval, Refusal, Status
 from outlay_sidecar.schema.wording import iso_time
 
 FORMAT_VERSION = 1

@@ -13,18 +13,25 @@ from typing import Any
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError, available_timezones
 
 from outlay.errors import ConfigError
-from outlay.protocol import LIMIT_NAMES, Effect
+from outlay.limits import LIMIT_KEYS
+from outlay.protocol import LIMIT_NAMES, TOOL_LIMITS, Effect
 from outlay_sidecar.policy import schema
 from outlay_sidecar.policy.document import MAX_POLICY_BYTES, Node, PolicyError, read_document
-from outlay_sidecar.policy.model import Approvals, Budget, ModelSpec, Policy, PriceSpec, is_glob
-from outlay_sidecar.policy.schema import LIMIT_KEYS, BudgetEntry, ModelEntry, ToolLimitsEntry
+from outlay_sidecar.policy.model import (
+    CALL_ATTRIBUTES,
+    Approvals,
+    Budget,
+    ModelSpec,
+    Policy,
+    PriceSpec,
+    is_glob,
+)
+from outlay_sidecar.policy.schema import BudgetEntry, ModelEntry, ToolLimitsEntry
 
 _WEBHOOK = re.compile(r"https?://[^\s/?#]+\S*")
-_MODEL_CALL_ATTRIBUTES = ("model", "provider")
 # These differ between the calls of one run, whose counters must share a shard.
-_VARY_WITHIN_A_RUN = (*_MODEL_CALL_ATTRIBUTES, "agent", "name")
+_VARY_WITHIN_A_RUN = (*CALL_ATTRIBUTES, "agent", "name")
 _SCOPE_LIMITS = ("max_turns", "max_wall_ms")
-_TOOL_LIMITS = ToolLimitsEntry.__struct_fields__
 
 
 def load_policy(path: Path | str) -> Policy:
@@ -98,7 +105,7 @@ def _approvals(entry: schema.ApprovalsEntry | bool, node: Node) -> Approvals | N
         # The address is left out of the message, since it often holds a secret.
         raise PolicyError(node["webhook"].line, "webhook must be an http:// or https:// URL")
     given = _given(entry, ("timeout_ms", "webhook"))
-    limits = _given(entry.auto_approve_up_to or ToolLimitsEntry(), _TOOL_LIMITS)
+    limits = _given(entry.auto_approve_up_to or ToolLimitsEntry(), TOOL_LIMITS)
     return Approvals(**given, auto_approve_up_to=limits)
 
 
@@ -179,12 +186,12 @@ def _check_match_and_by(entry: BudgetEntry, node: Node) -> None:
 def _check_limits_apply(entry: BudgetEntry, limits: dict[str, int], node: Node) -> None:
     """Refuses a limit that nothing would count against, since it would only look like a cap."""
     attributes = (*entry.match, *entry.by)
-    per_call = next((name for name in _MODEL_CALL_ATTRIBUTES if name in attributes), None)
+    per_call = next((name for name in CALL_ATTRIBUTES if name in attributes), None)
     for limit in limits:
         if entry.scope == "standing" and limit in _SCOPE_LIMITS:
             cause = f"{limit} binds a run, thread or agent, so a standing budget cannot set it"
             raise PolicyError(node[limit].line, cause)
-        if per_call and limit in _SCOPE_LIMITS + _TOOL_LIMITS:
+        if per_call and limit in _SCOPE_LIMITS + TOOL_LIMITS:
             cause = f"only model calls have a {per_call}; move {limit} to a budget of its own"
             raise PolicyError(node[limit].line, cause)
 

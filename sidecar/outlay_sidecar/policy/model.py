@@ -5,11 +5,13 @@ from datetime import UTC, tzinfo
 from fractions import Fraction
 from typing import Literal
 
-from outlay.protocol import Effect, ScopeKind
+from outlay.protocol import Effect, RunBoundary, ScopeKind
 
 BudgetScope = Literal[ScopeKind, "standing"]
-RunBoundary = Literal["process", "trace", "agent"]
 Window = Literal["minute", "hour", "day", "week", "month"]
+
+# Only a model call has these attributes.
+CALL_ATTRIBUTES = ("model", "provider")
 
 
 def is_glob(text: str) -> bool:

@@ -16,15 +16,13 @@ import msgspec
 from msgspec import Meta, Struct, inspect
 
 from outlay.errors import ConfigError
-from outlay.limits import Limits
+from outlay.limits import LIMIT_KEYS
 from outlay.money import parse_decimal, parse_usd, usd_to_nanos
-from outlay.protocol import LARGEST_AMOUNT, MAX_ID_LENGTH, Effect
+from outlay.protocol import LARGEST_AMOUNT, MAX_ID_LENGTH, Effect, RunBoundary
 from outlay_sidecar.policy.document import Node, PolicyError
-from outlay_sidecar.policy.model import BudgetScope, RunBoundary, Window
+from outlay_sidecar.policy.model import BudgetScope, Window
 
 MAX_BUDGETS = 1000
-# A budget takes the same limits as a scope that is opened in code.
-LIMIT_KEYS = tuple(Limits.__annotations__)
 
 _DAY_MS = 86_400_000
 _NULLS = ("", "~", "null", "Null", "NULL")

@@ -13,7 +13,6 @@ Reason = Annotated[str, Meta(max_length=protocol.MAX_REASON_LENGTH)]
 Attributes = Annotated[dict[Id, Label], Meta(max_length=protocol.MAX_ATTRIBUTES)]
 Limits = dict[protocol.LimitName, Amount]
 Status = Literal["running", "ok", "failed", "budget_exhausted", "awaiting_approval"]
-ApprovalStatus = Literal["pending", "approved", "denied", "timed_out"]
 
 
 class Body(Struct, forbid_unknown_fields=True, omit_defaults=True, kw_only=True, gc=False):
@@ -219,7 +218,7 @@ class Approval(Struct, kw_only=True):
     """A request for more tool calls."""
 
     id: str
-    status: ApprovalStatus
+    status: protocol.ApprovalStatus
     run_id: str
     service: str
     effect: protocol.Effect

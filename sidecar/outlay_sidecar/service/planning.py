@@ -4,17 +4,15 @@ from collections.abc import Container, Iterable, Iterator
 from fnmatch import fnmatchcase
 from functools import cached_property
 
-from outlay.protocol import Feature
+from outlay.protocol import AGENT_KINDS, TOOL_LIMITS, Feature
 from outlay_sidecar.ledger.operations import Ledger
 from outlay_sidecar.ledger.plans import Counter, Plan
-from outlay_sidecar.policy.model import Budget, Policy
+from outlay_sidecar.policy.model import CALL_ATTRIBUTES, Budget, Policy
 from outlay_sidecar.schema.messages import Context, Rejected, Scope
 
 Attributes = dict[str, str]
 
 _DEFAULTS = {"service.name": "unknown_service"}
-# Only a model call has these attributes.
-_OF_CALLS = frozenset({"model", "provider"})
 
 
 def _matches(budget: Budget, attributes: Attributes, unknown: Container[str] = ()) -> bool:
@@ -41,7 +39,7 @@ class _ScopeAttributes:
 
     def within(self, scope: Scope) -> "_ScopeAttributes":
         names = {**self._names, "name": scope.name or scope.id}
-        if scope.kind in ("agent", "subagent"):
+        if scope.kind in AGENT_KINDS:
             names["agent"] = names["name"]
         layers = [scope.attributes | layer for layer in self._layers]
         if (innermost := layers[-1] | scope.attributes) != layers[-1]:
@@ -66,21 +64,21 @@ class _ScopeAttributes:
                 seen.append(by)
                 yield by, attributes
 
-    def could_match(self, budget: Budget, unknown: Container[str] = _OF_CALLS) -> bool:
+    def could_match(self, budget: Budget, unknown: Container[str] = CALL_ATTRIBUTES) -> bool:
         """Whether the budget matches here, for some model of some provider."""
         return any(_matches(budget, candidate, unknown) for candidate in self._candidates)
 
     def could_match_inside(self, budget: Budget) -> bool:
         """The same for a scope yet to begin, which will have a new name and may add attributes."""
         unset = budget.match.keys() - self._candidates[-1].keys()
-        return self.could_match(budget, {*_OF_CALLS, "name", "agent", *unset})
+        return self.could_match(budget, {*CALL_ATTRIBUTES, "name", "agent", *unset})
 
 
 class Planner:
     """The policy as it applies to one context."""
 
     def __init__(self, policy: Policy, ledger: Ledger, context: Context) -> None:
-        if context.scopes[0].kind in ("agent", "subagent"):
+        if context.scopes[0].kind in AGENT_KINDS:
             raise Rejected("invalid", "The outermost scope must be a run or a thread.")
         self._policy, self._ledger, self._scopes = policy, ledger, context.scopes
         self._attributes = []  # one for each scope
@@ -141,7 +139,7 @@ class Planner:
             if budget.scope != scope.kind or (is_server and wraps):
                 continue
             for by, _ in attributes.counters(budget, call):
-                if is_server or by or _OF_CALLS & budget.match.keys():
+                if is_server or by or budget.match.keys() & CALL_ATTRIBUTES:
                     separate.append((budget, by))
                 else:
                     budgets.append(budget)
@@ -168,7 +166,7 @@ class Planner:
         uses_baggage = policy.propagate_to or policy.trust_baggage or policy.run_boundary == "trace"
         needed: dict[Feature, object] = {
             "model_calls": here - {"max_turns"},
-            "tool_caps": anywhere & {"max_writes", "max_destructive"},
+            "tool_caps": anywhere.intersection(TOOL_LIMITS),
             "agent_scopes": any(map(self._needs_agent_scopes, inside)),
             "baggage": uses_baggage and (here or possible),
         }

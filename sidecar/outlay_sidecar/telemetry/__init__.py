@@ -14,6 +14,7 @@ from typing import get_args
 
 from msgspec import Struct, json
 
+from outlay.protocol import ApprovalStatus
 from outlay_sidecar.ledger.batches import StoreUnavailable
 from outlay_sidecar.ledger.operations import Ledger
 from outlay_sidecar.policy import PolicySource
@@ -52,7 +53,7 @@ class Telemetry:
         self._decisions = {kind: Distribution.empty(_DECISION_BOUNDS_S) for kind in HANDLERS}
         self._waits = {each: Distribution.empty(_WAIT_BOUNDS_S) for each in ("granted", "refused")}
         self._problems = dict.fromkeys(get_args(m.ProblemKind), 0)
-        self._approvals = dict.fromkeys(get_args(m.ApprovalStatus), 0)
+        self._approvals = dict.fromkeys(get_args(ApprovalStatus), 0)
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 from msgspec import Struct
 
+from outlay.protocol import TOOL_LIMITS
 from outlay_sidecar.reports.calibration.runs import (
     COLUMN,
     COST,
@@ -14,8 +15,6 @@ from outlay_sidecar.reports.calibration.runs import (
 )
 from outlay_sidecar.schema.history import PastRun
 from outlay_sidecar.schema.views import writes_include_destructive
-
-TOOL_LIMITS = ("max_writes", "max_destructive")
 
 
 class Saving(Struct):
