@@ -3,6 +3,8 @@
 import os
 import shutil
 import socket
+import subprocess
+import sys
 import time
 
 import pytest
@@ -15,6 +17,13 @@ def require(name):
     if os.environ.get("CI") == "true":
         pytest.fail(f"{name} is not installed")
     pytest.skip(f"needs {name}, which is not on PATH")
+
+
+def outlay_run(flags, command, variables, **options):
+    """Runs a command under `outlay run`, with these variables added, and captures its output."""
+    launcher = [sys.executable, "-m", "outlay_sidecar", "run", *flags, "--"]
+    env = os.environ | variables
+    return subprocess.run([*launcher, *command], env=env, capture_output=True, text=True, **options)
 
 
 def bound_socket(port=0):

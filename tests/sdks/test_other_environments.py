@@ -1,12 +1,10 @@
 """Programs on LiteLLM, on earlier majors of the SDKs, and beside OpenTelemetry's instrumentor."""
 
-import os
 import re
-import subprocess
-import sys
 
 import pytest
 
+from tests.rig.programs import outlay_run
 from tests.sdks.environments import python_with
 from tests.sdks.ways import COST_NANOS, POLICY
 
@@ -101,11 +99,10 @@ def run_until_stopped(sidecar, provider):
 
     def run(python, program, **variables):
         ledger = sidecar(POLICY)
-        command = [sys.executable, "-m", "outlay_sidecar", "run", "--run-id", "r"]
-        command += ["--max-cost", "0.045", "--", python, "-c", PRELUDE + program + LOOP]
+        command = [python, "-c", PRELUDE + program + LOOP]
         variables["LITELLM_LOCAL_ANTHROPIC_BETA_HEADERS"] = "True"  # else fetched from GitHub
         variables |= provider.env | ledger.env | {"ANTHROPIC_API_BASE": provider.url}
-        done = subprocess.run(command, env=os.environ | variables, capture_output=True, text=True)
+        done = outlay_run(["--run-id", "r", "--max-cost", "0.045"], command, variables)
         record = ledger.run("r")
         assert provider.calls == record["spent"]["model_requests"] == 6, done.stderr
         assert (record["spent"]["cost_nanos"], record["upper_bound"]) == (6 * COST_NANOS, False)

@@ -1,5 +1,4 @@
 import json
-import os
 import re
 import subprocess
 import sys
@@ -7,7 +6,7 @@ import time
 
 import yaml
 
-from tests.rig.programs import eventually, require
+from tests.rig.programs import eventually, outlay_run, require
 from tests.telemetry.agents import MODELS, Agent, Page
 from tests.telemetry.monitors import ALERTS, DOCS, alertmanager, prometheus, webhook
 
@@ -67,12 +66,10 @@ def test_the_first_exhaustion_of_a_short_lived_agent_reaches_a_webhook(sidecar, 
 
         # Its own sidecar goes with it, and is never scraped.
         in_its_pod = sidecar(ledger_metrics=False)
-        run = [sys.executable, "-m", "outlay_sidecar", "run", "--max-model-requests", "1", "--"]
-        agent = subprocess.run(
-            [*run, sys.executable, "-c", SHORT_LIVED_AGENT, f"{provider.url}/v1"],
-            env=os.environ | in_its_pod.env | {"OTEL_SERVICE_NAME": "nightly"},
-            capture_output=True,
-            text=True,
+        agent = outlay_run(
+            ["--max-model-requests", "1"],
+            [sys.executable, "-c", SHORT_LIVED_AGENT, f"{provider.url}/v1"],
+            in_its_pod.env | {"OTEL_SERVICE_NAME": "nightly"},
         )
         in_its_pod.stop()
         assert "max_model_requests" in agent.stderr

@@ -1,13 +1,11 @@
 """Runs the programs of `agent_scenarios.py`, plays their model, and says what should happen."""
 
 import json
-import os
 import re
-import subprocess
-import sys
 from collections import Counter
 from pathlib import Path
 
+from tests.rig.programs import outlay_run
 from tests.rig.provider import Answer
 from tests.rig.trees import requests_in
 from tests.versions.ranges import RANGES
@@ -123,10 +121,8 @@ class Program:
 
     def __init__(self, ledger, provider, python, file, cases, *flags):
         provider.script = _play
-        command = [sys.executable, "-m", "outlay_sidecar", "run", *flags, "--"]
-        command += [python, Path(__file__).with_name(file), *cases]
-        variables = os.environ | provider.env | ledger.env
-        done = subprocess.run(command, env=variables, capture_output=True, text=True)
+        command = [python, Path(__file__).with_name(file), *cases]
+        done = outlay_run(flags, command, provider.env | ledger.env)
         assert done.stdout.startswith("{"), done.stderr
         self.log = done.stderr
         self.outcomes = json.loads(done.stdout)

@@ -4,12 +4,10 @@ A scenario's name is its prompt, and the id of its run. The model answers from t
 """
 
 import json
-import os
-import subprocess
-import sys
 from pathlib import Path
 from types import SimpleNamespace
 
+from tests.rig.programs import outlay_run
 from tests.rig.provider import Answer
 from tests.tools.support import READ
 from tests.versions.ranges import lowest
@@ -39,11 +37,10 @@ class Scenarios:
 
     def run(self, python, program, *arguments, flags=()):
         """The program prints a JSON object with the outcome of each scenario."""
-        command = [sys.executable, "-m", "outlay_sidecar", "run", "--run-id", "costly", *flags]
-        command += ["--", python, "-P", Path(__file__).with_name(program), *arguments]
-        variables = os.environ | self.provider.env | self.ledger.env
-        variables.pop("PYTHONDONTWRITEBYTECODE", None)  # Compiling is most of a program's time.
-        done = subprocess.run(command, env=variables, capture_output=True, text=True, timeout=300)
+        command = [python, "-P", Path(__file__).with_name(program), *arguments]
+        variables = self.provider.env | self.ledger.env
+        variables["PYTHONDONTWRITEBYTECODE"] = ""  # Compiling is most of a program's time.
+        done = outlay_run(["--run-id", "costly", *flags], command, variables, timeout=300)
         assert done.stdout, done.stderr
         self.outcomes, self.log = json.loads(done.stdout.splitlines()[-1]), done.stderr
 

@@ -4,13 +4,12 @@ Each way in the program makes two calls, one of them a stream.
 """
 
 import os
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
 
 from outlay.hooks import table
+from tests.rig.programs import outlay_run
 from tests.sdks.environments import python_with
 from tests.sdks.ways import ANSWER, COST_NANOS, POLICY
 from tests.versions.ranges import RANGES, lowest
@@ -38,10 +37,9 @@ def run(sidecar, provider):
 
     def run(python, ways, *flags):
         run_id = os.urandom(4).hex()
-        command = [sys.executable, "-m", "outlay_sidecar", "run", "--run-id", run_id, *flags, "--"]
-        command += [python, Path(__file__).with_name("http_program.py"), *ways]
-        env = os.environ | provider.env | ledger.env
-        done = subprocess.run(command, env=env, capture_output=True, text=True, check=True)
+        command = [python, Path(__file__).with_name("http_program.py"), *ways]
+        variables = provider.env | ledger.env
+        done = outlay_run(["--run-id", run_id, *flags], command, variables, check=True)
         endings = dict(line.split(" ", 1) for line in done.stdout.splitlines())
         assert list(endings) == ways
         return endings, done.stderr, ledger.run(run_id)

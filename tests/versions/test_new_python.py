@@ -1,12 +1,8 @@
 """From Python 3.14, an annotation is evaluated only when it is read, so it need not be valid."""
 
-import os
-import subprocess
-import sys
-
 import pytest
 
-from tests.rig.programs import require
+from tests.rig.programs import outlay_run, require
 
 TOOL = """
 import inspect, outlay
@@ -42,8 +38,6 @@ print(Chain().invoke({}))
     ids=["a tool", "a hook"],
 )
 def test_a_function_whose_annotations_cannot_be_evaluated_is_guarded(sidecar, program, printed):
-    command = [sys.executable, "-m", "outlay_sidecar", "run", "--max-writes", "1", "--"]
-    command += [require("python3.15"), "-c", program]
-    done = subprocess.run(command, env=os.environ | sidecar().env, capture_output=True, text=True)
+    done = outlay_run(["--max-writes", "1"], [require("python3.15"), "-c", program], sidecar().env)
 
     assert done.stdout.split() == printed, done.stderr
