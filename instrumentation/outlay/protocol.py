@@ -108,7 +108,6 @@ class Reserve(TypedDict, total=False):
     demand: Required[Demand]
     waited_ms: int
     can_count: bool
-    offers_tools: bool
     already_sent: bool
 
 
@@ -137,6 +136,8 @@ class ChargeTool(TypedDict):
     effect: Effect
     key: str
     already_sent: NotRequired[bool]
+    if_room: NotRequired[bool]  # a refusal is answered, but not recorded
+    past_cap: NotRequired[bool]  # it may have run unseen, so count it whether or not it fits
 
 
 class RefundTool(TypedDict):
@@ -181,6 +182,7 @@ class Decision(TypedDict, total=False):
     refusal: dict[str, Any]  # the fields of a BudgetExhausted
     message: str
     retry_after_ms: int
+    pause_ms: int  # with a refusal that keeps being repeated: wait this long before raising it
     tools: ToolBudget
     limits: dict[str, int]  # of a scope that was opened, as the ledger has them
     # These two come from the client, when it grants a message itself because it is failing open.

@@ -11,11 +11,10 @@ from outlay.client.messages import Client
 from outlay.formats.base import Json, ToolCall
 from outlay.formats.memory import Memory
 from outlay.modes import Mode
-from outlay.protocol import Decision, Release, Reserve, Settle, ToolBudget
+from outlay.protocol import Decision, Release, Reserve, Settle
 from outlay.scopes import process_run
 from outlay.scopes.path import ScopePath
 from outlay.scopes.process import Scopes
-from outlay.tools import notices
 from outlay.tools.known import Registry
 from outlay.tools.operations import Tools
 from outlay.tracing import Tracer
@@ -91,10 +90,6 @@ class AgentCaller:
 
     async def admit_tools(self, mode: Mode, calls: list[ToolCall]) -> None:
         await self._gate.admit(mode, self._path, calls)
-
-    async def tool_notice(self, mode: Mode, budget: ToolBudget, offered: list[str]) -> str | None:
-        rules = await self._client.rules(mode)
-        return notices.budget_text(budget, rules, offered) if rules["show_tool_budget"] else None
 
 
 runtime = Runtime()

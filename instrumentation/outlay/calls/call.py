@@ -46,13 +46,11 @@ class Call:
         span = spans.start(caller.tracer, request, wire_format, demand)
         hold = None
         try:
-            hold = await holds.reserve(mode, caller, demand, bool(offered), count)
+            hold = await holds.reserve(mode, caller, demand, count)
             call = cls(caller, hold, wire_format.reply(request), span)
-            if offered or hold.tools is not None:
+            if offered:
                 call.gates_tools = caller.gates_tools(offered, request.body)
-            body = request.body
-            if rewritable:
-                body = await call._rewrite(mode, request, wire_format, offered)
+            body = call._rewrite(request, wire_format) if rewritable else request.body
         except BaseException as error:
             if hold is not None:
                 hold.release()
@@ -93,15 +91,12 @@ class Call:
         if end_span := self._stop_span("released", failure):
             end_span({"cost_nanos": 0})
 
-    async def _rewrite(
-        self, mode: Mode, request: Request, wire_format: Format, offered: list[str]
-    ) -> Json:
+    def _rewrite(self, request: Request, wire_format: Format) -> Json:
         body, hold = wire_format.prepare(request), self.hold
         self.was_prepared = body is not request.body
         if hold.output_limit is not None:
             body = wire_format.with_output_limit(body, hold.output_limit, request)
-        notice = offered and hold.tools and await self.caller.tool_notice(mode, hold.tools, offered)
-        return wire_format.with_note(body, notice, request) if notice else body
+        return body
 
     def _track_background(self, was_refused: bool) -> None:
         """Remember the call while its work goes on, or while a fetch must be refused again."""

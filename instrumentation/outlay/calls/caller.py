@@ -7,7 +7,7 @@ from typing import Any, Protocol
 from outlay.formats.base import Json, ToolCall
 from outlay.formats.memory import Memory
 from outlay.modes import Mode
-from outlay.protocol import Decision, Release, Reserve, Settle, Settled, ToolBudget
+from outlay.protocol import Decision, Release, Reserve, Settle, Settled
 from outlay.tracing import Tracer
 
 OnSettled = Callable[[Settled], None]
@@ -42,6 +42,3 @@ class Caller(Protocol):
 
     async def admit_tools(self, mode: Mode, calls: list[ToolCall]) -> None:
         """Charge all of these calls, or raise BudgetExhausted and charge none."""
-
-    async def tool_notice(self, mode: Mode, budget: ToolBudget, offered: list[str]) -> str | None:
-        """The text that tells the model how many tool calls it has left."""

@@ -25,7 +25,6 @@ class Hold:
         self.waited_ms = message.get("waited_ms", 0)
         self.cost_nanos = decision.get("held_cost_nanos")
         self.output_limit = decision.get("output_limit")  # if the request's must be lowered
-        self.tools = decision.get("tools")
         self.failed_open = "failed_open" in decision
         self._decision = decision
         self._was_abandoned = False
@@ -62,13 +61,10 @@ async def reserve(
     mode: Mode,
     caller: Caller,
     demand: Demand,
-    offers_tools: bool = False,
     count: CountInput | None = None,
 ) -> Hold:
     """Wait for room, or raise the refusal. The input is counted only if that may avoid one."""
     message: Reserve = {"op": "reserve", "id": new_id(), "demand": demand}
-    if offers_tools:
-        message["offers_tools"] = True
     if count:
         message["can_count"] = True
     started = monotonic()

@@ -119,6 +119,8 @@ class Client:
             if not self.settings.fail_open:
                 raise
         else:
+            if pause_ms := decision.get("pause_ms"):
+                await mode.sleep(pause_ms / 1000)
             return decision
         decision = {"decision": "granted", "failed_open": True}
         if message["op"] == "reserve" or message["op"] == "charge_tool":

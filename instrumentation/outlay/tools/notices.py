@@ -1,11 +1,13 @@
-"""What the model is told: the count before each turn, and the refusal at zero."""
+"""What the model is told: the count after each write, and the refusal at zero."""
 
 import json
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 from outlay.protocol import Decision, Effect, Rules, ToolBudget, ToolCount
 from outlay.tools.known import REQUEST_BUDGET, KnownTools, Tool
+
+T = TypeVar("T")
 
 _CAPPED: tuple[Effect, ...] = ("write", "destructive")
 
@@ -50,6 +52,17 @@ def budget_text(budget: ToolBudget, rules: Rules, offered: list[str] | None) -> 
         f"BudgetExhausted. Instead, {way_out}."
     )
     return "\n".join(lines)
+
+
+def with_count(result: T, count: str) -> T | str:
+    """A result in prose, with the count at its end. Data stays as it is, since code may read it."""
+    if not (count and type(result) is str):
+        return result
+    try:
+        json.loads(result)
+    except (ValueError, RecursionError):
+        return f"{result}\n\n{count}"
+    return result
 
 
 def refusal(

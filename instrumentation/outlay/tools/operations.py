@@ -43,10 +43,15 @@ class Operation:
     charge_ids: list[str] = field(default_factory=list)
     is_capped: bool = False  # an enforced tool cap applies, or might
     has_acted: bool = False  # an inner layer's call has returned
+    count: str = ""  # what the model is to be told of its tool budget
 
     @cached_property
     def key(self) -> str:
         return key_for(self.run_id, self.tool, self.arguments)
+
+    def count_for(self, layer: Layer) -> str:
+        """The count for this layer to put in the result. Only the outermost layer gets one."""
+        return self.count if self.charge_ids and layer == self.layers[0] else ""
 
     def refund(self, why: str) -> None:
         while self.charge_ids:
@@ -160,6 +165,9 @@ class Tools:
         if decision["decision"] == "granted":
             operation.charge_ids.append(decision.get("id", charge["id"]))
             operation.is_capped = bool(decision.get("tools") or decision.get("failed_open"))
+            if rules["show_tool_budget"] and (budget := decision.get("tools")):
+                offered = self.known.latest_offer(path.run_id, including=tool.name)
+                operation.count = notices.budget_text(budget, rules, offered)
             return None
         error = BudgetExhausted(**decision["refusal"])
         operation.span.fail(error)

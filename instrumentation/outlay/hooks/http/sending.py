@@ -40,7 +40,7 @@ class HookedAttempt(Attempt):
         return _Sending(self)
 
     def to_raise(self, refusal: OutlayError) -> BaseException:
-        return carry_refusal(refusal) if self.sender.is_sdk else refusal
+        return carry_refusal(refusal)
 
 
 class _Sending:
