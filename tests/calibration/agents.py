@@ -17,7 +17,6 @@ class Call:
     output_limit: int | None = 500
     model: str = "house"
     reports_usage: bool = True
-    offers_tools: bool = False
     unbounded: str | None = None
 
 
@@ -61,8 +60,7 @@ class Fleet:
             "lowest_output_limit": 1,
             "unbounded": call.unbounded,
         }
-        request = {"context": context, "demand": demand, "offers_tools": call.offers_tools}
-        if not (decision := self._granted("reserve", id=hold, **request)):
+        if not (decision := self._granted("reserve", id=hold, context=context, demand=demand)):
             return False
         allowed = decision.get("output_limit", call.output_tokens + 1)
         cut = call.output_tokens >= allowed
@@ -92,7 +90,7 @@ def random_steps(chance):
     for _ in range(1 + int(chance.lognormvariate(0, 0.9))):
         output_tokens = min(int(chance.lognormvariate(5.5, 1.1)), 3900)
         limit = chance.choice([None, 4000])
-        steps.append(Call(input_tokens, output_tokens, limit, offers_tools=True))
+        steps.append(Call(input_tokens, output_tokens, limit))
         input_tokens += output_tokens
         if chance.random() < 0.6:
             effect = "destructive" if chance.random() < 0.2 else "write"

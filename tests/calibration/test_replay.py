@@ -74,8 +74,8 @@ def test_a_refunded_call_still_needed_room(fleet, outlay):
     assert not fleet("budgets: [{name: b, scope: run, max_writes: 1}]").run(*steps)
 
 
-@pytest.mark.parametrize("step", [Call(offers_tools=True), Call(output_limit=None)], ids=str)
-def test_caps_leave_room_for_a_hold_far_above_the_bill(fleet, outlay, step):
+def test_caps_leave_room_for_a_hold_far_above_the_bill(fleet, outlay):
+    step = Call(output_limit=None)
     fleet().runs(20, step)
     assert fleet(outlay("calibrate", "--print-policy").out).run(step)
 

@@ -105,6 +105,8 @@ class Ledger:
             "measure": _MEASURE_OF_EFFECT[message.effect],
             "series": call.charged_to.series,
             "already_sent": message.already_sent,
+            "if_room": message.if_room,
+            "past_cap": message.past_cap,
         }
         return await self._start_call(plan, message.id, call, operation)
 

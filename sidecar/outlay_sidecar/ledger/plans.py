@@ -212,12 +212,6 @@ class Plan:
         return number if number and self.targets[number - 1].depth == len(self.scopes) else None
 
     @cached_property
-    def caps_tools(self) -> bool:
-        enforced = [rule.limits for t in self.targets for rule in t.rules if not rule.shadow]
-        own = [target.limits for target in self.targets]
-        return any("writes" in limits or "destructive" in limits for limits in enforced + own)
-
-    @cached_property
     def unbounded_hold_nanos(self) -> int | None:
         return max(filter(None, (each.unbounded_hold_nanos for each in self.scopes)), default=None)
 

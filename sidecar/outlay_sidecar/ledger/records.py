@@ -158,7 +158,6 @@ class OpenCall(Record):
     refusal: Refusal | None = None
     cut: Cut | None = None
     traceparent: str | None = None
-    note_tokens: int = 0  # what showing a tool budget would have added to its input
 
     @property
     def service(self) -> str:

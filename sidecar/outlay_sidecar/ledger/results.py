@@ -37,6 +37,7 @@ class Ruling(Result):
     room: Amounts = {}  # with `tight`, the most that the call may hold
     limits: Amounts = {}  # from opening a scope, its own limits as they are stored
     tools: ToolBudget | None = None
+    unrecorded: bool = False  # the caller asked only whether there was room, and there was none
     ticket: str | None = None  # with `repeated`, the call as it was first granted, in JSON
     call: OpenCall | None = None  # the call that is granted; the sidecar fills this in
 

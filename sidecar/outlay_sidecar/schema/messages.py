@@ -85,7 +85,7 @@ class Reserve(Scoped, tag="reserve"):
     demand: Demand
     waited_ms: Count = 0
     can_count: bool = False
-    offers_tools: bool = False
+    offers_tools: bool = False  # include the tool budget in the answer
     already_sent: bool = False
 
 
@@ -118,6 +118,8 @@ class ChargeTool(Scoped, tag="charge_tool"):
     effect: Literal["write", "destructive"]
     key: Label = ""
     already_sent: bool = False
+    if_room: bool = False  # if it does not fit, answer `exhausted` and record nothing
+    past_cap: bool = False  # it may have run unseen, so count it whether or not it fits
 
 
 class RefundTool(Message, tag="refund_tool"):

@@ -6,20 +6,16 @@ import random
 from msgspec.structs import replace
 
 from outlay.protocol import LARGEST_AMOUNT
-from outlay_sidecar.ledger.records import Amounts, OpenCall
+from outlay_sidecar.ledger.records import OpenCall
 from outlay_sidecar.ledger.results import CallState, Obstacle
 from outlay_sidecar.policy.model import Policy
-from outlay_sidecar.pricing import Quote
 from outlay_sidecar.schema import messages as m
-from outlay_sidecar.schema.billing import Demand, Usage
+from outlay_sidecar.schema.billing import Demand
 from outlay_sidecar.service import refusals
 from outlay_sidecar.service.core import RefusalReport, Service
-from outlay_sidecar.service.sizing import Sizing, amounts_of, with_more_input
+from outlay_sidecar.service.sizing import Sizing, amounts_of
 
 log = logging.getLogger("outlay.ledger")
-
-# The note that shows the model its tool budget takes at most 600 bytes, plus its framing.
-TOOL_NOTE_TOKENS = 620
 
 _BOUND_BY_INPUT = ("max_cost_nanos", "max_input_tokens")
 _HIDDEN_INPUT = (
@@ -34,13 +30,6 @@ async def reserve(service: Service, message: m.Reserve) -> m.Decision:
     quote = service.catalog.quote(demand)
     plan = service.plan(message.context, demand.model, quote.provider)
     call = OpenCall(charged_to=plan.model_call, demand=demand)
-    if message.offers_tools and policy.show_tool_budget:
-        if plan.caps_tools:
-            call.demand = demand = with_more_input(demand, TOOL_NOTE_TOKENS)
-            quote = service.catalog.quote(demand)
-        else:
-            call.note_tokens = TOOL_NOTE_TOKENS
-
     sizing = Sizing(demand, quote, policy, plan.unbounded_hold_nanos)
     least, can_count = sizing.at(sizing.floor) if sizing.floor else None, message.can_count
     while True:
@@ -120,7 +109,7 @@ async def settle(service: Service, message: m.Settle) -> m.Settled:
         if call.demand.unbounded:
             needed = bill | call.bound
         else:
-            needed = _needed(service, call.demand, quote, call.note_tokens, message.usage)
+            needed = Sizing(call.demand, quote, service.policy).needed_for(message.usage)
     state = await service.ledger.settle(
         message.id,
         call,
@@ -137,16 +126,6 @@ async def settle(service: Service, message: m.Settle) -> m.Settled:
             report = RefusalReport("cut", call.refusal, call.service, model, None, traceparent)
             service.observer.refused(report)
     return _reply(state)
-
-
-def _needed(
-    service: Service, demand: Demand, quote: Quote, note_tokens: int, usage: Usage
-) -> Amounts:
-    """For calibration: the least that the call would have had to hold under any caps."""
-    if note_tokens:
-        demand = with_more_input(demand, note_tokens)
-        quote = service.catalog.quote(demand)
-    return Sizing(demand, quote, service.policy).needed_for(usage)
 
 
 def _log_surprises(call_id: str, call: OpenCall, state: CallState, overrun: bool) -> None:

@@ -141,7 +141,7 @@ def decision_for(
             decision.message = refusal.message
         elif outcome != "shadow":
             decision.refusal = refusal
-        if not ruling.repeated:
+        if not (ruling.repeated or ruling.unrecorded):
             service.observer.refused(
                 RefusalReport(outcome, refusal, plan.service, plan.model, tool, message.traceparent)
             )

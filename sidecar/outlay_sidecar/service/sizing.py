@@ -2,8 +2,6 @@
 
 from bisect import bisect_left
 
-from msgspec.structs import replace
-
 from outlay.protocol import LARGEST_AMOUNT
 from outlay_sidecar.ledger.records import HOLDABLE, Amounts, by_measure
 from outlay_sidecar.policy.model import Policy
@@ -23,10 +21,6 @@ def amounts_of(bill: Bill) -> Amounts:
         "output_tokens": bill.output_tokens,
         "cost_nanos": bill.cost_nanos,
     }
-
-
-def with_more_input(demand: Demand, tokens: int) -> Demand:
-    return replace(demand, input_tokens=demand.input_tokens + tokens)
 
 
 class Sizing:

@@ -3,6 +3,8 @@
 -- call, plan, subject, ticket, already_sent  as for reserve
 -- measure  turns, writes or destructive
 -- series   what the tallies call the tool
+-- if_room  if it does not fit, say so and record nothing
+-- past_cap count it whatever the caps say; unlike `already_sent`, this is not failing open
 --
 -- verdict: granted or exhausted
 
@@ -11,8 +13,11 @@ local REFUND_WINDOW_MS = 6 * HOUR_MS
 -- Returns the refusal, or else nil and what `find_obstacles` found.
 local function spend_one(op, accounts, measure)
   local one = {[measure] = 1}
-  local found = op.already_sent and NONE or find_obstacles(op.plan, accounts, {measure}, one, one, NONE)
-  if found.exhausted then
+  local must_count = op.already_sent or op.past_cap
+  local found = must_count and NONE or find_obstacles(op.plan, accounts, {measure}, one, one, NONE)
+  if found.exhausted and op.if_room then
+    return {verdict = 'exhausted', obstacle = found.exhausted, tools = tool_budget(op.plan, accounts), unrecorded = true}
+  elseif found.exhausted then
     return refuse(op, accounts, 'exhausted', found.exhausted)
   end
   note_shadows(op, found)
@@ -31,7 +36,7 @@ function operations.charge(op)
   end
   local accounts = load_for_plan(op.plan)
   local refusal, found = spend_one(op, accounts, op.measure)
-  if op.series then
+  if op.series and not (refusal and refusal.unrecorded) then
     count(tally(TOOL_TALLY, op.series), refusal and 'refused' or 'calls')
   end
   if refusal then
