@@ -19,7 +19,6 @@ UNLISTED_TOOLS = "*"
 MALFORMED = (ArithmeticError, AttributeError, LookupError, RecursionError, TypeError, ValueError)
 
 _OTHER_WORK = frozenset({"units", "others"})  # what a usage can bill besides its own tokens
-_CONVERSATION_FIELDS = ("messages", "input", "contents")
 _PROMPT_FIELDS = frozenset(
     {"messages", "input", "prompt", "contents", "content", "requests"}
     | {"previous_response_id", "previous_interaction_id"}
@@ -62,7 +61,6 @@ class Request:
     headers: Mapping[str, str] = field(default_factory=dict)  # by lower-case name
     size: int = 0  # bytes in the encoded body
     files: int | None = None  # how many files the form uploads
-    note: str | None = None  # the note that `Format.with_note` added
     # `Format.demand` sets these two, for the reply and for the methods that rewrite the body.
     model: str = ""
     prompt: Prompt | None = None
@@ -184,8 +182,6 @@ class Format(ABC):
     reply_type: type[Reply] = Reply
     limit_field: str  # the field that holds the output limit, if it is at the top of the body
     count_field: str  # the field that holds the token counter's answer, if there is a counter
-    # A conversation that the provider keeps may hold an older note, so a new one begins with this.
-    supersedes = "Current, in place of any such count in the conversation:\n"
 
     def demand(self, request: Request) -> Demand:
         """The most that the request can use. A malformed request has no worst case."""
@@ -230,28 +226,19 @@ class Format(ABC):
         """Names of the tools that the client would run."""
         return []
 
-    def with_note(self, body: Json, note: str, request: Request) -> Json:
-        """Add a note for the model, such as how many tool calls it has left.
-
-        It goes last, so that the provider's prompt cache still matches. A body with no place
-        for a note is returned as it is.
-        """
+    def forced_tool(self, request: Request) -> str | None:
+        """The client's tool that the model must call, if the request leaves it no other choice."""
         try:
-            noted = self._with_note(body, note, request)
+            (name,) = map(label, self._forced_choices(request))
+            offered = self.offered_tools(request)
         except MALFORMED:
-            return body
-        request.note = None if noted is body else note
-        if request.prompt:
-            changes = (noted.get(name) is not body.get(name) for name in _CONVERSATION_FIELDS)
-            request.prompt.has_note = any(changes)
-        return noted
+            return None
+        is_offered = name in offered or UNLISTED_TOOLS in offered
+        return name if is_offered and name not in ("", UNLISTED_TOOLS) else None
 
-    def _with_note(self, body: Json, note: str, request: Request) -> Json:
-        return body
-
-    def _with_note_in_instructions(self, body: Json, name: str, note: str) -> Json:
-        """The provider keeps a conversation's turns but not its instructions, so notes go there."""
-        return {**body, name: "\n\n".join(filter(None, (body.get(name), self.supersedes + note)))}
+    def _forced_choices(self, request: Request) -> list[Any]:
+        """If the model must call a tool, the name of each that it may pick, hosted ones too."""
+        return []
 
     def count_request(self, request: Request) -> tuple[str, Json] | None:
         """Path and body for the provider's free token counter, if it can count this request."""

@@ -5,6 +5,8 @@ from collections import OrderedDict
 from collections.abc import Hashable
 from typing import Any, Generic, TypeVar
 
+from outlay.formats.fields import Json
+
 Value = TypeVar("Value")
 
 ENTRY_BYTES = 512  # roughly what an entry costs before its content
@@ -57,7 +59,7 @@ class BoundedTable(Generic[Value]):
 class Memory:
     """Everything that one caller remembers. Callers that do not trust each other have one each.
 
-    Two tables are typed as `Any`, since the modules that define their values import this one.
+    One table is typed as `Any`, since the module that defines its values imports this one.
     """
 
     def __init__(self) -> None:
@@ -65,10 +67,12 @@ class Memory:
         self.billed_prompts: BoundedTable[Any] = BoundedTable(64 << 20)
         # The tokens to allow for a system prompt that a server adds, once a bill has shown one.
         self.server_prompt_tokens: BoundedTable[int] = BoundedTable(1 << 20)
-        # Conversations that the provider keeps along with their tools, by their last reply's id.
-        self.threads: BoundedTable[Any] = BoundedTable(8 << 20)
+        # The tools of conversations that the provider keeps, by their last reply's id.
+        self.thread_tools: BoundedTable[list[Json]] = BoundedTable(8 << 20)
         # The most tokens in each item of output, since a later request may send only its id.
         self.item_tokens: BoundedTable[int] = BoundedTable(16 << 20)
+        # Whether a host accepts what `Format.prepare` adds to a request.
+        self.takes_additions: BoundedTable[bool] = BoundedTable(1 << 20)
 
     def clear(self) -> None:
         for table in vars(self).values():

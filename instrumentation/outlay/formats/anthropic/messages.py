@@ -1,6 +1,6 @@
 """Anthropic's Messages API, direct or through Vertex AI and Bedrock."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
 from outlay.billing import Demand, Usage
 from outlay.formats.amounts import add_options, add_units, by_ttl, set_output_limit, tokens_used
@@ -24,13 +24,6 @@ COUNTED_FIELDS = (
 )
 # These fields of a tool are enough to bound it, and to know who runs it.
 _KEPT_FIELDS = ("type", "name", "max_uses", "model", "max_tokens", "caching")
-
-
-class StoredThread(NamedTuple):
-    """A conversation that Anthropic keeps. Only its first request lists its tools."""
-
-    tools: list[Json]
-    note: str | None  # the last note that it was sent
 
 
 class MessagesMeter(Meter):
@@ -195,7 +188,7 @@ class Messages(Format):
         beta = request.headers.get("anthropic-beta")
         messages = listed(body.get("messages"))
         prompt = request.start_prompt(MessagesMeter(body), messages, _previous_id(body), beta)
-        hosted = [tool for tool in _thread_of(request).tools if not _runs_on_client(tool)]
+        hosted = [tool for tool in _tools_of(request) if not _runs_on_client(tool)]
         edits = objects(obj(body.get("context_management")).get("edits"))
         compacts = _may_compact(edits, UNKNOWN if hosted else prompt.bound)
         # What is cleared from one request may be billed in the next.
@@ -225,26 +218,16 @@ class Messages(Format):
             _bound_fallbacks(fallbacks, prompt, demand)
 
     def offered_tools(self, request: Request) -> list[str]:
-        tools = filter(_runs_on_client, _thread_of(request).tools)
+        tools = filter(_runs_on_client, _tools_of(request))
         return [label(tool.get("name") or tool.get("type")) for tool in tools]
 
-    def _with_note(self, body: Json, note: str, request: Request) -> Json:
-        if body.get("thread"):
-            # A thread keeps every note that it is sent, so send one only when it has changed.
-            if note == _thread_of(request).note:
-                return body
-            note = self.supersedes + note
-        *earlier, last = body["messages"]
-        if last["role"] == "assistant" or (earlier and _awaits_only_results(earlier[-1])):
-            return body
-        blocks = _blocks(last["content"])
-        if marker := body.get("cache_control"):
-            # A top-level marker applies to the last block. On the note it would cache a prefix
-            # that never recurs, so move it to the block before.
-            body = {name: value for name, value in body.items() if name != "cache_control"}
-            blocks[-1] = {**blocks[-1], "cache_control": blocks[-1].get("cache_control") or marker}
-        noted = {**last, "content": [*blocks, {"type": "text", "text": note}]}
-        return {**body, "messages": [*earlier, noted]}
+    def _forced_choices(self, request: Request) -> list[Any]:
+        match request.body.get("tool_choice"):
+            case {"type": "tool", "name": name}:
+                return [name]
+            case {"type": "any"} if not request.body.get("mcp_servers"):
+                return [tool.get("name") for tool in _tools_of(request)]
+        return []
 
     def _count_request(self, request: Request) -> tuple[str, Json] | None:
         if request.body.get("thread"):
@@ -340,38 +323,18 @@ def _bound_fallbacks(fallbacks: Any, prompt: Prompt, demand: Demand) -> None:
         set_output_limit(demand, demand.get("output_limit"), lowest)
 
 
-def _blocks(content: Any) -> list[Json]:
-    if isinstance(content, str):
-        return [{"type": "text", "text": content}] if content else []
-    return list(listed(content))
-
-
-def _awaits_only_results(message: Json) -> bool:
-    """While a hosted tool waits for the client's tools, the API accepts only tool results."""
-    blocks = objects(message.get("content"))
-    answered = {label(block.get("tool_use_id")) for block in blocks}
-    return any(
-        (block.get("type") == "server_tool_use" and block.get("id") not in answered)
-        or obj(block.get("caller")).get("type", "direct") != "direct"
-        for block in blocks
-        if block.get("type") in ("tool_use", "server_tool_use")
-    )
-
-
 def _previous_id(body: Json) -> str:
     return label(obj(body.get("thread")).get("previous_message_id"))
 
 
-def _thread_of(request: Request) -> StoredThread:
-    """The tools that the model has, and the last note that it was sent, as far as is known."""
-    if previous_id := _previous_id(request.body):
-        unknown = StoredThread([{"name": UNLISTED_TOOLS}], None)
-        return request.memory.threads.get(previous_id) or unknown
-    return StoredThread(objects(request.body.get("tools")), None)
+def _tools_of(request: Request) -> list[Json]:
+    """The tools that the model has. Only the first request of a thread lists them."""
+    if not (previous_id := _previous_id(request.body)):
+        return objects(request.body.get("tools"))
+    kept = request.memory.thread_tools.get(previous_id)
+    return [{"name": UNLISTED_TOOLS}] if kept is None else kept
 
 
 def _remember_thread(reply_id: str, request: Request) -> None:
-    thread = _thread_of(request)
-    tools = [snapshot(pick(tool, _KEPT_FIELDS)) for tool in thread.tools]
-    stored = StoredThread(tools, request.note or thread.note)
-    request.memory.threads.put(reply_id, stored, 8 * data_bytes(tools))
+    tools = [snapshot(pick(tool, _KEPT_FIELDS)) for tool in _tools_of(request)]
+    request.memory.thread_tools.put(reply_id, tools, 8 * data_bytes(tools))

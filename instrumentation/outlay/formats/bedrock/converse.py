@@ -152,19 +152,15 @@ class Converse(BedrockFormat):
         tools = objects(obj(body.get("toolConfig")).get("tools"))
         return [label(obj(tool["toolSpec"]).get("name")) for tool in tools if "toolSpec" in tool]
 
-    def _with_note(self, body: Json, note: str, request: Request) -> Json:
-        *earlier, last = body["messages"]
-        if last["role"] == "assistant":
-            return body
-        blocks, model = list(last["content"]), self.model(request)
-        result = blocks[-1].get("toolResult")
-        if result and "anthropic" not in model and "nova" not in model:
-            # Other vendors' models take no text beside tool results.
-            content = [*result["content"], {"text": note}]
-            blocks[-1] = {"toolResult": {**result, "content": content}}
-        else:
-            blocks.append({"text": note})
-        return {**body, "messages": [*earlier, {**last, "content": blocks}]}
+    def _forced_choices(self, request: Request) -> list[Any]:
+        config = request.body["toolConfig"]
+        match config.get("toolChoice"):
+            case {"tool": {"name": name}}:
+                return [name]
+            case {"any": _}:
+                tools = [tool for tool in config["tools"] if "cachePoint" not in tool]
+                return [obj(tool.get("toolSpec")).get("name") for tool in tools]
+        return []
 
     def _count_request(self, request: Request) -> tuple[str, Json] | None:
         if request.body.get("outputConfig"):

@@ -160,8 +160,8 @@ class InvokeModel(BedrockFormat):
     def offered_tools(self, request: Request) -> list[str]:
         return _vendor(request.body).offered_tools(request)
 
-    def _with_note(self, body: Json, note: str, request: Request) -> Json:
-        return _vendor(body).with_note(body, note, request)
+    def forced_tool(self, request: Request) -> str | None:
+        return _vendor(request.body).forced_tool(request)
 
     def _count_request(self, request: Request) -> tuple[str, Json] | None:
         return _CLAUDE.count_request(request) if _vendor(request.body) is _CLAUDE else None

@@ -44,7 +44,6 @@ class BilledPrompt:
     weights: dict[Place, int] = field(default_factory=dict)
     traits: dict[Place, Traits] = field(default_factory=dict)
     unbilled: int = 0  # the tokens that its bill may have left out
-    has_note: bool = False
     parent: Hashable = None  # the key of the prompt that it extended
 
 
@@ -64,8 +63,6 @@ class Prompt:
     def __init__(
         self, memory: Memory, meter: Meter, model_key: Hashable, items: list[Any], continues: str
     ) -> None:
-        # A note added to the conversation can make the provider drop earlier reasoning.
-        self.has_note = False
         # A format clears this unless the model reads exactly this prompt, once. Other bills then
         # say nothing of this prompt, and its bill says nothing of others.
         self.is_exact = True
@@ -96,7 +93,7 @@ class Prompt:
             added += self._weigh(index, items[index])
             self._items.append(snapshot(items[index]))
         self._merged = _merge(list(self._traits.values()))  # the traits of the whole prompt
-        if changed or earlier.has_note:
+        if changed:
             changed += earlier.unbilled  # the provider may now keep what it dropped then
         self._server_tokens = self._server_prompts.get(model_key) or 0
         self.size_bound = meter.preamble_tokens + self._server_tokens + sum(self._weights.values())
@@ -145,7 +142,6 @@ class Prompt:
             self._weights,
             self._traits,
             self.unbilled,
-            self.has_note,
             parent,
         )
         size = self.size_bound % UNKNOWN + self._merged.media_bytes + ITEM_BYTES * len(self._items)
@@ -167,7 +163,6 @@ class Prompt:
             weights={**weights, HISTORY: UNKNOWN},
             traits={HISTORY: history},
             unbilled=history.unbilled,
-            has_note=self.has_note,
         )
         self._billed.put((self._model_key, reply_id), billed, size)
 

@@ -243,12 +243,11 @@ class GenerateContent(GoogleFormat):
             for function in objects(get(tool, "functionDeclarations"))
         ]
 
-    def _with_note(self, body: Json, note: str, request: Request) -> Json:
-        contents = listed(body["contents"])
-        if contents[-1].get("role") == "model":
-            return body
-        # The note is a turn of its own, since a turn of function responses must hold nothing else.
-        return {**body, "contents": [*contents, {"role": "user", "parts": [{"text": note}]}]}
+    def _forced_choices(self, request: Request) -> list[Any]:
+        config = get(get(request.body, "toolConfig"), "functionCallingConfig")
+        if label(get(config, "mode")).upper() != "ANY":
+            return []
+        return listed(get(config, "allowedFunctionNames")) or self.offered_tools(request)
 
     def _count_request(self, request: Request) -> tuple[str, Json] | None:
         body, path = request.body, f"{request.path.rpartition(':')[0]}:countTokens"

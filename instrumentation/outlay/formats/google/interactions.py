@@ -1,5 +1,7 @@
 """Gemini's Interactions API."""
 
+from typing import Any
+
 from outlay.billing import Demand
 from outlay.formats.amounts import add_options, add_units, set_output_limit
 from outlay.formats.base import Format, Reply, Request, ToolCall, hosted_tool
@@ -110,18 +112,10 @@ class Interactions(Format):
         tools = objects(request.body.get("tools"))
         return [label(tool.get("name")) for tool in tools if tool.get("type") == "function"]
 
-    def _with_note(self, body: Json, note: str, request: Request) -> Json:
-        if body.get("continuation_token"):
-            return body
-        if body.get("previous_interaction_id"):
-            return self._with_note_in_instructions(body, "system_instruction", note)
-        # The input is a string, or a list of turns, steps or content. The note must match it.
-        given = listed(body["input"])
-        text: Json = {"type": "text", "text": note}
-        if isinstance(given[-1], str):
-            given = [{"type": "text", "text": given[-1]}]
-        elif "role" in given[-1]:
-            text = {"role": "user", "content": [text]}
-        elif given[-1]["type"] not in ("text", *MEDIA):
-            text = {"type": "user_input", "content": [text]}
-        return {**body, "input": [*given, text]}
+    def _forced_choices(self, request: Request) -> list[Any]:
+        match request.body["generation_config"].get("tool_choice"):
+            case {"allowed_tools": {"mode": "any", "tools": [_, *_] as names}}:
+                return list(names)
+            case "any" | {"allowed_tools": {"mode": "any"}}:
+                return [tool.get("name") for tool in request.body["tools"]]
+        return []

@@ -184,19 +184,16 @@ class Chat(ChoicesFormat):
         tools = [tool.get("function") or tool.get("custom") for tool in objects(body.get("tools"))]
         return [label(tool.get("name")) for tool in objects(tools + listed(body.get("functions")))]
 
-    def _with_note(self, body: Json, note: str, request: Request) -> Json:
-        *earlier, last = body["messages"]
-        if last["role"] == "assistant":
-            return body  # the model must continue this message, so nothing may follow it
-        if "stral" in request.model and last["role"] == "tool":
-            # Mistral's models accept only an assistant's message after a tool result.
-            content = last["content"]
-            text = {"type": "text", "text": note}
-            content = f"{content}\n\n{note}" if isinstance(content, str) else [*content, text]
-            return {**body, "messages": [*earlier, {**last, "content": content}]}
-        # Many open models' templates take a system message only at the start.
-        role = "system" if is_openai_itself(request) else "user"
-        return {**body, "messages": [*earlier, last, {"role": role, "content": note}]}
+    def _forced_choices(self, request: Request) -> list[Any]:
+        body = request.body
+        match body.get("tool_choice") or body.get("function_call"):
+            case "required" | "any":  # the second is Mistral's word
+                return [_tool_name(tool) for tool in body["tools"]]
+            case {"allowed_tools": {"mode": "required", "tools": tools}}:
+                return [_tool_name(tool) for tool in tools]
+            case dict(choice):
+                return [_tool_name(choice)]
+        return []
 
 
 class Completions(ChoicesFormat):
@@ -229,6 +226,11 @@ class Embeddings(OpenAIFormat):
     def _bound(self, request: Request, demand: Demand) -> None:
         demand["input_tokens"] = sum(_text_bounds(request.body.get("input")))
         demand["output_limit"] = 0
+
+
+def _tool_name(holder: Json) -> str:
+    """The name in a tool's definition, a choice of it, or a call to it."""
+    return label(obj(holder.get("function") or holder.get("custom") or holder).get("name"))
 
 
 def _limit_fields(request: Request) -> tuple[str, ...]:

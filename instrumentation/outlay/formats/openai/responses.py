@@ -165,25 +165,19 @@ class Responses(OpenAIFormat):
             demand["unbounded"] = "multi_agent, whose subagents take no use limit"
 
     def offered_tools(self, request: Request) -> list[str]:
-        body = request.body
-        tools = objects(body.get("tools"))
-        for item in objects(body.get("input")):
-            if item.get("type") in ("additional_tools", "tool_search_output"):
-                tools += objects(item.get("tools"))
-        names = [UNLISTED_TOOLS] if body.get("prompt") else []
-        for tool in filter(_runs_on_client, tools):
-            for member in objects(tool.get("tools")) or [tool]:
-                kind = label(member.get("type")).removesuffix("_use_preview")
-                names.append(label(member.get("name")) or kind)
-        return names
+        names = [UNLISTED_TOOLS] if request.body.get("prompt") else []
+        return names + _tool_names(list(filter(_runs_on_client, _listed_tools(request.body))))
 
-    def _with_note(self, body: Json, note: str, request: Request) -> Json:
-        if body.get("previous_response_id") or body.get("conversation"):
-            return self._with_note_in_instructions(body, "instructions", note)
-        if _asks_to_compact(body):
-            return body
-        role = "developer" if self._is_openai_model(request) else "user"
-        return {**body, "input": [*_items(body), {"role": role, "content": note}]}
+    def _forced_choices(self, request: Request) -> list[Any]:
+        body = request.body
+        match body.get("tool_choice"):
+            case "required" if not body.get("prompt"):
+                return _tool_names(_listed_tools(body))
+            case {"type": "allowed_tools", "mode": mode, "tools": tools}:
+                return _tool_names(tools) if mode == "required" else []
+            case dict(choice) if choice["type"] != "mcp":
+                return _tool_names([choice])
+        return []
 
     def _count_request(self, request: Request) -> tuple[str, Json] | None:
         if request.body.get("prompt"):
@@ -229,6 +223,23 @@ def _items(body: Json) -> list[Any]:
 
 def _asks_to_compact(body: Json) -> bool:
     return any(obj(item).get("type") == "compaction_trigger" for item in _items(body)[-1:])
+
+
+def _listed_tools(body: Json) -> list[Json]:
+    tools = objects(body.get("tools"))
+    for item in objects(body.get("input")):
+        if item.get("type") in ("additional_tools", "tool_search_output"):
+            tools += objects(item.get("tools"))
+    return tools
+
+
+def _tool_names(tools: list[Json]) -> list[str]:
+    """A namespace stands for its members, and a tool that OpenAI defines is known by its type."""
+    return [
+        label(member.get("name")) or label(member.get("type")).removesuffix("_use_preview")
+        for tool in tools
+        for member in objects(tool.get("tools")) or [tool]
+    ]
 
 
 def _runs_on_client(tool: Json) -> bool:
