@@ -72,6 +72,10 @@ class Exchange:
         return self.format.offered_tools(self.request)
 
     @property
+    def forced_tool(self):
+        return self.format.forced_tool(self.request)
+
+    @property
     def usage(self):
         msgspec.convert(self.reply.usage, billing.Usage | None)
         return self.reply.usage
@@ -108,9 +112,6 @@ class Exchange:
 
     def limited(self, tokens):
         return self.format.with_output_limit(self.request.body, tokens, self.request)
-
-    def noted(self, note="2 of 3"):
-        return self.format.with_note(self.request.body, note, self.request)
 
 
 def user(content):

@@ -180,13 +180,6 @@ def test_reasoning_that_was_left_out_of_a_bill_may_come_back():
     assert claude(*THOUGHT, *NEXT, thinking={"type": "adaptive"}).bound > 18_000
 
 
-def test_a_note_on_the_earlier_request_may_have_dropped_its_reasoning():
-    earlier = claude(*THOUGHT)
-    earlier.noted()
-    earlier.billed(9_000)
-    assert 18_000 < claude(*THOUGHT, *NEXT).bound < 19_000
-
-
 def test_what_a_summary_hid_comes_back_without_it():
     summary = assistant([{"type": "compaction", "content": "Work, mostly."}])
     claude(user(LONG), summary, user("Go on"), *NEXT).billed(50)
@@ -275,9 +268,8 @@ def edit_at_random(seed):
         ]
         chance.choice(messages)["content"][-1]["cache_control"] = MARKER
         exchange = claude(*messages, system=system, thinking={"on": thinking})
-        noted = chance.random() < 0.2 and exchange.noted()
         bill = tokens(system) + sum(tokens(said) for said, _ in turns)
-        bill += sum(tokens(thought) for _, thought in turns if thought and thinking and not noted)
+        bill += sum(tokens(thought) for _, thought in turns if thought and thinking)
         assert bill <= exchange.bound
         exchange.billed(bill)
 

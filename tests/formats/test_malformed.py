@@ -77,7 +77,7 @@ def test_a_malformed_request_gives_a_demand_that_the_sidecar_accepts(endpoint):
             continue
         exchange = Exchange(endpoint, body)
         wire_format, request = exchange.format, exchange.request
-        sent = [wire_format.prepare(request), exchange.noted()]
+        sent = [wire_format.prepare(request)]
         if "lowest_output_limit" in exchange.demand:
             sent.append(exchange.limited(1_024))
         wire_format.count_request(request)

@@ -8,7 +8,8 @@
         ...
         assert (provider.calls, provider.input_tokens, provider.output_tokens) == (1, 100, 10)
 
-A script is an `Answer`, its text alone, or a function from a `Received` to either.
+A script is an `Answer`, its text alone, or a function from a `Received` to either. A request
+that breaks one of `provider_rules` gets a 400, and uses up no answer.
 """
 
 import email.parser
@@ -25,7 +26,14 @@ from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import unquote
 
-from tests.rig import provider_anthropic, provider_aws, provider_google, provider_openai
+from tests.rig import (
+    provider_anthropic,
+    provider_aws,
+    provider_google,
+    provider_openai,
+    provider_rules,
+)
+from tests.rig.provider_prefixes import PromptCache
 from tests.rig.provider_script import Answer, Outcome, Received
 
 __all__ = ["Answer", "Provider", "Received"]
@@ -41,6 +49,14 @@ TOKEN_COUNTERS = {
     provider_google.count,
     provider_aws.count,
 }
+RULES = {
+    provider_openai.chat: provider_rules.chat,
+    provider_openai.responses: provider_rules.responses,
+    provider_anthropic.messages: provider_rules.messages,
+    provider_anthropic.on_vertex: provider_rules.messages,
+    provider_aws.invoke: provider_rules.messages,
+    provider_aws.converse: provider_rules.converse,
+}
 STREAM_TYPES = {
     "sse": "text/event-stream",
     "named-sse": "text/event-stream",
@@ -55,6 +71,7 @@ class Provider:
         self.requests = []  # everything that arrived, billed or not
         self.billed = []  # a Turn for each call that was billed
         self._queued = deque()
+        self._prompt_cache = PromptCache()
         self._lock = threading.Lock()
         self._server = _Server(("127.0.0.1", 0), _Handler)
         self._server.provider = self
@@ -103,9 +120,13 @@ class Provider:
         endpoint = next((found for path, found in ENDPOINTS if path.search(request.path)), None)
         if request.method != "POST" or endpoint is None:
             return self._respond_elsewhere(request)
+        if endpoint in RULES and (fault := next(RULES[endpoint](request.body, self.billed), None)):
+            return Answer(status=400), _error(400, fault)
         answer = Answer() if endpoint in TOKEN_COUNTERS else self._next_answer(request)
         if answer.status != 200:
-            return answer, _error(answer.status)
+            return answer, _error(answer.status, f"The provider answered {answer.status}.")
+        if endpoint is provider_openai.chat and request.body.get("cache_control"):
+            answer = self._prompt_cache.use(request.body, answer)
         outcome = endpoint(request, answer)
         if outcome.turn:
             self.billed.append(outcome.turn)
@@ -129,8 +150,7 @@ class Provider:
         return Answer(answer) if isinstance(answer, str) else answer
 
 
-def _error(status):
-    message = f"The provider answered {status}."
+def _error(status, message):
     error = {"type": "api_error", "code": status, "message": message, "status": "ERROR"}
     body = {"type": "error", "error": error, "message": message}
     return Outcome(body=body, headers={"retry-after-ms": "1"})

@@ -2,6 +2,7 @@
 
 import json
 
+from tests.rig.provider_prefixes import signature, starts_of
 from tests.rig.provider_script import Outcome, count_tokens, take_turn
 
 
@@ -12,6 +13,9 @@ def messages(request, answer, *, model=None, stream=False):
         {"type": "tool_use", "id": id, "name": name, "input": arguments}
         for id, name, arguments in turn.tool_calls
     ] or [{"type": "text", "text": turn.text}]
+    if answer.thinking:
+        signed = signature(starts_of(request.body)[-1], answer.thinking)
+        blocks.insert(0, {"type": "thinking", "thinking": answer.thinking, "signature": signed})
     head = {"id": f"msg_{turn.id}", "type": "message", "role": "assistant", "model": turn.model}
     ending = {"stop_reason": stop, "stop_sequence": None}
     counts = {"input_tokens": turn.input_tokens, "output_tokens": turn.output_tokens}
@@ -31,6 +35,11 @@ def _block_events(turn, block):
     if block["type"] == "text":
         empty = block | {"text": ""}
         deltas = [{"type": "text_delta", "text": piece} for piece in turn.pieces]
+    elif block["type"] == "thinking":
+        empty = block | {"thinking": "", "signature": ""}
+        deltas = [
+            {"type": f"{part}_delta", part: block[part]} for part in ("thinking", "signature")
+        ]
     else:
         empty = block | {"input": {}}
         deltas = [{"type": "input_json_delta", "partial_json": json.dumps(block["input"])}]

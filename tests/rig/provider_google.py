@@ -49,19 +49,22 @@ def interactions(request, answer):
     begun = {"id": f"int_{turn.id}", "model": turn.model, "status": "in_progress"}
     done = begun | {"status": "incomplete" if turn.cut else "completed"}
     done |= turn.usage("usage", counts | {"total_tokens": sum(counts.values())})
+    calls = [
+        {"type": "function_call", "id": id, "name": name, "arguments": arguments}
+        for id, name, arguments in turn.tool_calls
+    ]
     if not request.body.get("stream"):
         step = {"type": "model_output", "content": [{"type": "text", "text": turn.text}]}
-        return Outcome(turn, done | {"steps": [step]})
-    events = [
-        {"event_type": "interaction.created", "interaction": begun},
-        {"event_type": "step.start", "index": 0, "step": {"type": "model_output"}},
-        *(
-            {"event_type": "step.delta", "index": 0, "delta": {"type": "text", "text": piece}}
-            for piece in turn.pieces
-        ),
-        {"event_type": "step.stop", "index": 0},
-        {"event_type": "interaction.completed", "interaction": done},
-    ]
+        return Outcome(turn, done | {"steps": calls or [step]})
+    events = [{"event_type": "interaction.created", "interaction": begun}]
+    for index, step in enumerate(calls or [{"type": "model_output"}]):
+        deltas = [] if calls else [{"type": "text", "text": piece} for piece in turn.pieces]
+        events += [
+            {"event_type": "step.start", "index": index, "step": step},
+            *({"event_type": "step.delta", "index": index, "delta": delta} for delta in deltas),
+            {"event_type": "step.stop", "index": index},
+        ]
+    events.append({"event_type": "interaction.completed", "interaction": done})
     return Outcome(turn, events=events)
 
 

@@ -23,6 +23,7 @@ class Answer:
 
     text: str = "Hello there."
     tool_calls: list = field(default_factory=list)  # of (name, arguments)
+    thinking: str | None = None  # Anthropic puts it first, signed over all that came before
     input_tokens: int | None = None
     output_tokens: int | None = None  # per candidate; the request's output limit cuts it
     usage: dict = field(default_factory=dict)  # further fields of the reply's usage, as sent

@@ -1,4 +1,4 @@
-"""The tool budget's side of a model call: the count goes out, and no call past the cap comes in."""
+"""The tool budget's side of a model call: no call past the cap reaches the program."""
 
 from dataclasses import replace
 
@@ -22,7 +22,7 @@ def test_a_call_past_the_cap_is_never_delivered(way, guarded, provider):
         ask(way, provider.url, tools=["send_email"], retries=2)
 
     first, second = provider.requests
-    assert (b"1 of 1" in first.raw, b"0 of 1" in second.raw) == (True, True)
+    assert first.body == second.body
     assert_signature_holds(second, provider.url)
     record = run.record()
     assert (record["spent"]["writes"], record["spent"]["output_tokens"]) == (1, 14)
