@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, Self
+from typing import Any
 
 from outlay.billing import Demand, Usage
 from outlay.formats.bounds.meter import Meter
@@ -11,9 +11,14 @@ from outlay.formats.bounds.prompts import Prompt
 from outlay.formats.fields import Json as Json
 from outlay.formats.fields import label, limit, obj
 from outlay.formats.memory import Memory
+from outlay.formats.tool_calls import Sightings
+from outlay.formats.tool_calls import ToolCall as ToolCall
 
 # In a list of offered tools, this stands for any that the provider keeps and the request omits.
 UNLISTED_TOOLS = "*"
+
+# JSON may spell any letter as an escape, which would hide it from every other marker.
+ESCAPE_MARKER = b"\\u00"
 
 # What reading a body of the wrong shape can raise.
 MALFORMED = (ArithmeticError, AttributeError, LookupError, RecursionError, TypeError, ValueError)
@@ -61,6 +66,7 @@ class Request:
     headers: Mapping[str, str] = field(default_factory=dict)  # by lower-case name
     size: int = 0  # bytes in the encoded body
     files: int | None = None  # how many files the form uploads
+    query: str = ""  # the part of the URL after the question mark
     # `Format.demand` sets these two, for the reply and for the methods that rewrite the body.
     model: str = ""
     prompt: Prompt | None = None
@@ -77,20 +83,6 @@ class Request:
     def cache_ttl(self) -> str | None:
         """The cache lifetime that it asks for."""
         return self.prompt.cache_ttl if self.prompt else None
-
-
-@dataclass(frozen=True, slots=True)
-class ToolCall:
-    """A call that the model asks the client to make."""
-
-    id: str
-    name: str
-
-    @classmethod
-    def all_in(cls, blocks: list[Json], kind: str) -> list[Self]:
-        """For APIs in which a tool call is a block of this type, with an `id` and a `name`."""
-        calls = (block for block in blocks if block.get("type") == kind)
-        return [cls(label(call.get("id")), label(call.get("name"))) for call in calls]
 
 
 class Reply:
@@ -112,16 +104,17 @@ class Reply:
 
     def __init__(self, request: Request) -> None:
         self.request = request
+        self._sightings = Sightings()
 
     def read_headers(self, headers: Mapping[str, str]) -> None:
         """Take in the headers of a successful reply, before its body."""
 
     def read(self, body: Any) -> list[ToolCall]:
-        """Take in a whole reply, and return the tool calls that it asks for."""
+        """Take in a whole reply, and return every tool call that it asks for."""
         return self._read_safely(self._read, body)
 
     def read_event(self, event: Any) -> list[ToolCall]:
-        """Take in one event, and return the tool calls that begin in it."""
+        """Take in one event, and return the tool calls that no earlier event has shown."""
         return self._read_safely(self._read_event, event)
 
     def hides(self, event: Any) -> bool:
@@ -147,6 +140,10 @@ class Reply:
         except MALFORMED:
             self.usage = None
         return calls
+
+    def _place(self, number: Any) -> str | None:
+        """What tells an event from its repeat, since a background stream can be fetched again."""
+        return str(number) if number is not None and self.request.body.get("background") else None
 
     def _identify(self, reply_id: Any, model: Any) -> None:
         self.id = label(reply_id) or self.id

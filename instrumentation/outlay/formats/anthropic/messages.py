@@ -4,7 +4,15 @@ from typing import Any
 
 from outlay.billing import Demand, Usage
 from outlay.formats.amounts import add_options, add_units, by_ttl, set_output_limit, tokens_used
-from outlay.formats.base import UNLISTED_TOOLS, Format, Reply, Request, ToolCall, hosted_tool
+from outlay.formats.base import (
+    ESCAPE_MARKER,
+    UNLISTED_TOOLS,
+    Format,
+    Reply,
+    Request,
+    ToolCall,
+    hosted_tool,
+)
 from outlay.formats.bounds.meter import UNKNOWN, Meter, data_bytes
 from outlay.formats.bounds.prompts import Prompt, snapshot
 from outlay.formats.fields import Json, count, label, limit, listed, obj, objects, pick, repeats
@@ -12,6 +20,7 @@ from outlay.formats.fields import Json, count, label, limit, listed, obj, object
 # Tools by the start of their type: those that the client runs, and hosted ones with `max_uses`.
 CLIENT_TOOLS = ("custom", "bash_", "text_editor_", "computer_", "browser_", "memory_", "wait_")
 LIMITABLE_TOOLS = ("web_search_", "web_fetch_", "advisor_")
+HOSTED_TOOLS = (*LIMITABLE_TOOLS, "code_execution_", "tool_search_", "mcp_")
 DEFINED_TOOL_TOKENS = 2_500  # a tool whose definition Anthropic supplies
 DEFINED_TOOLSET_TOKENS = 12_000
 SUMMARY_PROMPT_TOKENS = 1_024
@@ -20,7 +29,7 @@ MAX_FALLBACKS = 7
 MAX_ITERATIONS = 1024
 COUNTED_FIELDS = (
     *("model", "messages", "system", "tools", "tool_choice", "thinking", "output_config"),
-    "output_format",
+    *("output_format", "resumption"),
 )
 # These fields of a tool are enough to bound it, and to know who runs it.
 _KEPT_FIELDS = ("type", "name", "max_uses", "model", "max_tokens", "caching")
@@ -85,7 +94,7 @@ class MessagesMeter(Meter):
 
 class MessagesReply(Reply):
     markers = (b"message_start", b"message_delta", b"message_stop")
-    tool_markers = (b'"tool_use"',)
+    tool_markers = (b'"tool_use"', ESCAPE_MARKER)
 
     def __init__(self, request: Request) -> None:
         super().__init__(request)
@@ -93,16 +102,18 @@ class MessagesReply(Reply):
         self._has_output_count = False
 
     def _read(self, body: Json, calls: list[ToolCall]) -> None:
-        self._begin(body, calls)
+        calls += ToolCall.all_in(objects(body.get("content")), "tool_use")
+        self._begin(body)
         self._finish(body.get("stop_reason"), "max_tokens")
         self._bill_report()
 
     def _read_event(self, event: Json, calls: list[ToolCall]) -> None:
+        # The type is no guide here, since the SDK takes a missing one from the event's name.
+        blocks = [event.get("content_block"), *listed(obj(event.get("message")).get("content"))]
+        calls += ToolCall.all_in(objects(blocks), "tool_use")
         match event.get("type"):
             case "message_start":
-                self._begin(event["message"], calls)
-            case "content_block_start":
-                calls += ToolCall.all_in([event["content_block"]], "tool_use")
+                self._begin(event["message"])
             case "message_delta":
                 self._finish(obj(event.get("delta")).get("stop_reason"), "max_tokens")
                 # The counts are running totals, and null means unchanged.
@@ -114,8 +125,7 @@ class MessagesReply(Reply):
             case "message_stop" if self._has_output_count and self.usage is None:
                 self._bill_report()
 
-    def _begin(self, message: Json, calls: list[ToolCall]) -> None:
-        calls += ToolCall.all_in(objects(message.get("content")), "tool_use")
+    def _begin(self, message: Json) -> None:
         self._identify(message.get("id"), message.get("model"))
         if self.id and self.request.body.get("thread"):
             _remember_thread(self.id, self.request)
@@ -218,8 +228,12 @@ class Messages(Format):
             _bound_fallbacks(fallbacks, prompt, demand)
 
     def offered_tools(self, request: Request) -> list[str]:
-        tools = filter(_runs_on_client, _tools_of(request))
-        return [label(tool.get("name") or tool.get("type")) for tool in tools]
+        # A toolset does not list its members, and a tool of an unknown type may be the client's.
+        return [
+            label(tool.get("name")) or UNLISTED_TOOLS
+            for tool in _tools_of(request)
+            if not label(tool.get("type")).startswith(HOSTED_TOOLS)
+        ]
 
     def _forced_choices(self, request: Request) -> list[Any]:
         match request.body.get("tool_choice"):
@@ -329,10 +343,25 @@ def _previous_id(body: Json) -> str:
 
 def _tools_of(request: Request) -> list[Json]:
     """The tools that the model has. Only the first request of a thread lists them."""
-    if not (previous_id := _previous_id(request.body)):
-        return objects(request.body.get("tools"))
-    kept = request.memory.thread_tools.get(previous_id)
-    return [{"name": UNLISTED_TOOLS}] if kept is None else kept
+    if previous_id := _previous_id(request.body):
+        kept = request.memory.thread_tools.get(previous_id)
+        tools = [{"name": UNLISTED_TOOLS}] if kept is None else kept
+    else:
+        tools = objects(request.body.get("tools"))
+    return tools + _inline_tools(request)
+
+
+def _inline_tools(request: Request) -> list[Json]:
+    """The tools that its messages define. That takes a beta, so most requests need no search."""
+    betas = [request.headers.get("anthropic-beta"), *listed(request.body.get("anthropic_beta"))]
+    if not any(isinstance(beta, str) and "inline-tools" in beta for beta in betas):
+        return []
+    return [
+        definition
+        for message in objects(request.body.get("messages"))
+        for block in objects(message.get("content"))
+        if (definition := obj(obj(block.get("tool")).get("definition")))
+    ]
 
 
 def _remember_thread(reply_id: str, request: Request) -> None:

@@ -5,7 +5,15 @@ from typing import Any
 from outlay.billing import Demand, Usage
 from outlay.formats.amounts import add_options, by_ttl, set_output_limit, tokens_used
 from outlay.formats.anthropic.messages import DEFINED_TOOLSET_TOKENS, lowest_limit
-from outlay.formats.base import UNLISTED_TOOLS, Format, Reply, Request, ToolCall, hosted_tool
+from outlay.formats.base import (
+    ESCAPE_MARKER,
+    UNLISTED_TOOLS,
+    Format,
+    Reply,
+    Request,
+    ToolCall,
+    hosted_tool,
+)
 from outlay.formats.bounds.meter import Meter, data_bytes
 from outlay.formats.fields import Json, count, label, limit, listed, obj, objects, pick
 
@@ -31,8 +39,7 @@ class ConverseMeter(Meter):
                 self.mark_cache(tool)
         elif name == "additionalModelRequestFields":
             self.mark_cache(value)
-            # The tools here are those that Anthropic defines for the client to run.
-            defined = len(objects(value.get("tools")))
+            defined = len(_defined_tools(self.body))
             weight += self.preamble_tokens + defined * DEFINED_TOOLSET_TOKENS
         return weight
 
@@ -68,7 +75,7 @@ class ConverseMeter(Meter):
 class ConverseReply(Reply):
     # These are fields of the payload, since an event's type is not in its JSON.
     markers = (b'"usage"', b"stopReason")
-    tool_markers = (b"toolUseId",)
+    tool_markers = (b'"name"', ESCAPE_MARKER)
 
     def _read(self, body: Json, calls: list[ToolCall]) -> None:
         calls += _tool_calls(objects(obj(obj(body.get("output")).get("message")).get("content")))
@@ -147,17 +154,19 @@ class Converse(BedrockFormat):
 
     def offered_tools(self, request: Request) -> list[str]:
         body = request.body
-        if "promptVariables" in body or body.keys().isdisjoint({"messages", "toolConfig"}):
+        is_managed = ":prompt/" in request.model or "promptVariables" in body
+        if is_managed or body.keys().isdisjoint({"messages", "toolConfig"}):
             return [UNLISTED_TOOLS]  # Bedrock keeps a managed prompt's tools
-        tools = objects(obj(body.get("toolConfig")).get("tools"))
-        return [label(obj(tool["toolSpec"]).get("name")) for tool in tools if "toolSpec" in tool]
+        specs = [tool.get("toolSpec") for tool in objects(obj(body.get("toolConfig")).get("tools"))]
+        tools = objects(specs) + _defined_tools(body)
+        return [label(tool.get("name")) or UNLISTED_TOOLS for tool in tools]
 
     def _forced_choices(self, request: Request) -> list[Any]:
         config = request.body["toolConfig"]
         match config.get("toolChoice"):
             case {"tool": {"name": name}}:
                 return [name]
-            case {"any": _}:
+            case {"any": _} if not _defined_tools(request.body):
                 tools = [tool for tool in config["tools"] if "cachePoint" not in tool]
                 return [obj(tool.get("toolSpec")).get("name") for tool in tools]
         return []
@@ -170,6 +179,11 @@ class Converse(BedrockFormat):
 
 def counter_path(request: Request) -> str:
     return f"{request.path.rpartition('/')[0]}/count-tokens"
+
+
+def _defined_tools(body: Json) -> list[Json]:
+    """The tools that Anthropic defines for the client to run."""
+    return objects(obj(body.get("additionalModelRequestFields")).get("tools"))
 
 
 def _limit_field(config: Json) -> str:

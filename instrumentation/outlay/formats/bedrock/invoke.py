@@ -13,6 +13,7 @@ from outlay.formats.bedrock.converse import BedrockFormat, Converse, ConverseMet
 from outlay.formats.bounds.meter import data_bytes
 from outlay.formats.fields import Json, count, label, limit, listed, obj, objects, repeats
 from outlay.formats.openai.chat import Chat
+from outlay.formats.openai.chat_calls import calls_in, listed_tools
 
 PREAMBLE_TOKENS = 256
 METRICS = "amazon-bedrock-invocationMetrics"
@@ -47,6 +48,15 @@ class _OpenAIChat(BedrockFormat, Chat):
 
 class _OtherReply(Reply):
     def _read(self, body: Json, calls: list[ToolCall]) -> None:
+        calls += calls_in(body)  # of these models, only Cohere's call tools
+        self._read_ending(body)
+
+    def _read_event(self, event: Json, calls: list[ToolCall]) -> None:
+        calls += self._sightings.see("event", calls_in(event))
+        calls += self._sightings.see_all(calls_in(obj(event.get("response"))))
+        self._read_ending(event)
+
+    def _read_ending(self, body: Json) -> None:
         lists = ("results", "outputs", "generations", "choices")
         for part in (body, *(item for name in lists for item in objects(body.get(name)))):
             for name in REASON_FIELDS:
@@ -83,6 +93,9 @@ class _Other(BedrockFormat):
     def with_output_limit(self, body: Json, tokens: int, request: Request) -> Json:
         name, *inner = self._limit_path(request)
         return {**body, name: {**obj(body.get(name)), inner[0]: tokens} if inner else tokens}
+
+    def offered_tools(self, request: Request) -> list[str]:
+        return listed_tools(request.body)
 
     def _limit_path(self, request: Request) -> tuple[str, ...]:
         model = self.model(request)

@@ -186,7 +186,7 @@ class ContentReply(Reply):
         for candidate in objects(body.get("candidates")):
             self._finish(candidate.get("finishReason"), "MAX_TOKENS")
             for part in _parts(candidate):
-                call = obj(part.get("functionCall"))
+                call = obj(get(part, "functionCall"))
                 if name := label(call.get("name")):
                     calls.append(ToolCall(label(call.get("id")), name))
             if grounding := obj(candidate.get("groundingMetadata")):
@@ -237,11 +237,11 @@ class GenerateContent(GoogleFormat):
     def offered_tools(self, request: Request) -> list[str]:
         if get(request.body, "cachedContent"):
             return [UNLISTED_TOOLS]
-        return [
-            label(function.get("name"))
-            for tool in listed(request.body.get("tools"))
-            for function in objects(get(tool, "functionDeclarations"))
-        ]
+        tools = listed(request.body.get("tools"))
+        functions = [each for tool in tools for each in listed(get(tool, "functionDeclarations"))]
+        # Google supplies the actions of its computer tool, so the request does not name them.
+        has_computer = any(get(tool, "computerUse") is not None for tool in tools)
+        return [label(get(each, "name")) for each in functions] + [UNLISTED_TOOLS] * has_computer
 
     def _forced_choices(self, request: Request) -> list[Any]:
         config = get(get(request.body, "toolConfig"), "functionCallingConfig")

@@ -4,7 +4,15 @@ from typing import Any
 
 from outlay.billing import Demand
 from outlay.formats.amounts import add_options, add_units, set_output_limit
-from outlay.formats.base import Format, Reply, Request, ToolCall, hosted_tool
+from outlay.formats.base import (
+    ESCAPE_MARKER,
+    UNLISTED_TOOLS,
+    Format,
+    Reply,
+    Request,
+    ToolCall,
+    hosted_tool,
+)
 from outlay.formats.bounds.meter import UNKNOWN
 from outlay.formats.fields import Json, count, label, limit, listed, obj, objects
 from outlay.formats.google.content import GoogleMeter, UsageFields, bound_output_modalities
@@ -49,19 +57,18 @@ class InteractionMeter(GoogleMeter):
 
 class InteractionReply(Reply):
     markers = (b'"interaction":',)
-    tool_markers = (b"function_call",)
+    tool_markers = (b"function_call", ESCAPE_MARKER)
 
     def _read(self, body: Json, calls: list[ToolCall]) -> None:
-        steps = objects(body.get("steps") or body.get("outputs"))
-        # A fetched interaction lists the steps of its input too.
-        answered = {label(step.get("call_id")) for step in steps if "call_id" in step}
-        calls += [new for new in ToolCall.all_in(steps, "function_call") if new.id not in answered]
+        calls += _unanswered_calls(body)
         self._read_interaction(body)
 
     def _read_event(self, event: Json, calls: list[ToolCall]) -> None:
-        if event.get("event_type") == "step.start":
-            calls += ToolCall.all_in([event["step"]], "function_call")
-        elif interaction := event.get("interaction"):
+        for view in ("step", "delta"):
+            shown = ToolCall.all_in([obj(event.get(view))], "function_call")
+            calls += self._sightings.see(view, shown, self._place(event.get("index")))
+        if interaction := event.get("interaction"):
+            calls += self._sightings.see_all(_unanswered_calls(interaction))
             self._read_interaction(interaction, event.get("event_type") == "interaction.created")
 
     def _read_interaction(self, interaction: Json, begins: bool = False) -> None:
@@ -109,8 +116,12 @@ class Interactions(Format):
         return {**body, "generation_config": config}
 
     def offered_tools(self, request: Request) -> list[str]:
-        tools = objects(request.body.get("tools"))
-        return [label(tool.get("name")) for tool in tools if tool.get("type") == "function"]
+        body = request.body
+        tools = [tool for tool in objects(body.get("tools")) if tool.get("type") in CLIENT_TOOLS]
+        # Google supplies the actions of its computer tool, so the request does not name them.
+        names = [label(tool.get("name")) or UNLISTED_TOOLS for tool in tools]
+        may_keep = body.get("agent") or (body.get("previous_interaction_id") and not names)
+        return names + [UNLISTED_TOOLS] * bool(may_keep)
 
     def _forced_choices(self, request: Request) -> list[Any]:
         match request.body["generation_config"].get("tool_choice"):
@@ -119,3 +130,13 @@ class Interactions(Format):
             case "any" | {"allowed_tools": {"mode": "any"}}:
                 return [tool.get("name") for tool in request.body["tools"]]
         return []
+
+
+def _unanswered_calls(interaction: Json) -> list[ToolCall]:
+    """A fetched interaction lists the steps of its input too. A result answers earlier calls."""
+    calls: list[ToolCall] = []
+    for step in objects(interaction.get("steps") or interaction.get("outputs")):
+        if step.get("type") == "function_result":
+            calls = [call for call in calls if call.id != label(step.get("call_id"))]
+        calls += ToolCall.all_in([step], "function_call")
+    return calls

@@ -4,12 +4,13 @@ from typing import Any
 
 from outlay.billing import ANY_SHARE, Demand
 from outlay.formats.amounts import add_options, add_units, set_output_limit, tokens_used
-from outlay.formats.base import Reply, Request, ToolCall, hosted_tool
+from outlay.formats.base import ESCAPE_MARKER, UNLISTED_TOOLS, Reply, Request, ToolCall, hosted_tool
 from outlay.formats.bounds.meter import data_bytes, text_bytes
 from outlay.formats.fields import Json, count, label, limit, listed, obj, objects, repeats
-from outlay.formats.openai.common import OpenAIFormat, OpenAIMeter, is_openai_itself, read_usage
+from outlay.formats.openai import hosts
+from outlay.formats.openai.chat_calls import StreamedCalls, calls_in, listed_tools, tool_name
+from outlay.formats.openai.common import OpenAIFormat, OpenAIMeter, read_usage
 
-LIMIT_FIELDS = ("max_completion_tokens", "max_tokens")
 CLIENT_TOOLS = ("function", "custom")
 MAX_FALLBACKS = 15
 _REASONING_FIELDS = frozenset({"reasoning", "reasoning_content", "reasoning_details"})
@@ -19,7 +20,10 @@ SPECIAL_TOKENS = 16  # the marks that a tokenizer puts around a text
 
 class ChatMeter(OpenAIMeter):
     prompted_fields = ("tools", "functions", "response_format")
-    settings = OpenAIMeter.settings | {"messages", "n", "seed", "stop", "prediction", *LIMIT_FIELDS}
+    settings = OpenAIMeter.settings | {
+        *("messages", "n", "seed", "stop", "prediction"),
+        *hosts.LIMIT_FIELDS,
+    }
 
     def block(self, block: Json) -> int:
         if "role" in block:
@@ -54,11 +58,11 @@ class ChoicesReply(Reply):
 
     # Nearly every chunk has `"usage": null` and `"finish_reason": null`.
     markers = (b"prompt_tokens", b'"finish_reason":"', b'"finish_reason": "')
-    tool_markers = (b'"name"',)
+    tool_markers = (b'"name"', b'"arguments"', ESCAPE_MARKER)
 
     def __init__(self, request: Request) -> None:
         super().__init__(request)
-        self._seen_calls: set[tuple[str, ...]] = set()  # by choice, position and id
+        self._streamed = StreamedCalls(request.body, self._sightings)
 
     def hides(self, event: Any) -> bool:
         has_only_usage = bool(obj(event).get("usage")) and not event.get("choices")
@@ -69,11 +73,14 @@ class ChoicesReply(Reply):
         return any(each.get("text") or obj(each.get("delta")).get("content") for each in choices)
 
     def _read(self, body: Json, calls: list[ToolCall]) -> None:
-        self._read_choices(body, "message", calls)
+        for choice in self._read_choices(body):
+            calls += calls_in(obj(choice.get("message")))
         self._read_usage(body, body["usage"])
 
     def _read_event(self, event: Json, calls: list[ToolCall]) -> None:
-        choices = self._read_choices(event, "delta", calls)
+        choices = self._read_choices(event)
+        for position, choice in enumerate(choices):
+            calls += self._streamed.read(choice, position)
         report = event.get("usage") or obj(event.get("x_groq")).get("usage")
         if not report and choices:
             report = choices[0].get("usage")
@@ -84,23 +91,11 @@ class ChoicesReply(Reply):
         elif report:
             self.usage = None
 
-    def _read_choices(self, body: Json, field: str, calls: list[ToolCall]) -> list[Json]:
+    def _read_choices(self, body: Json) -> list[Json]:
         self._identify(body.get("id"), body.get("model"))
         choices = objects(body.get("choices"))
         for choice in choices:
             self._finish(choice.get("finish_reason"), "length")
-            message = obj(choice.get(field))
-            asked = objects(message.get("tool_calls"))
-            if legacy := message.get("function_call"):
-                asked.append({"function": legacy})
-            for position, call in enumerate(asked):
-                name = label(obj(call.get("function") or call.get("custom")).get("name"))
-                call_id = label(call.get("id"))
-                # Some hosts repeat the name in each chunk of a call.
-                place = (str(choice.get("index")), str(call.get("index", position)))
-                if name and (*place, call_id) not in self._seen_calls:
-                    self._seen_calls |= {(*place, call_id), (*place, "")}
-                    calls.append(ToolCall(call_id, name))
         return choices
 
     def _read_usage(self, body: Json, report: Json) -> None:
@@ -162,37 +157,32 @@ class Chat(ChoicesFormat):
         body = request.body
         if "grok" in demand["model"]:
             return  # Grok's limit does not cover reasoning, so it bounds nothing
-        asked = max([limit(body.get(name)) or 0 for name in _limit_fields(request)]) or None
+        asked = max([limit(body.get(name)) or 0 for name in hosts.limit_fields(request)]) or None
         if prediction := body.get("prediction"):
             # Rejected predictions are billed as output, and the API takes no limit with them.
             rejected = data_bytes(prediction)
             demand["others"] = [{**demand, "input_tokens": 0, "output_limit": rejected}]
-        set_output_limit(demand, asked, None if prediction else 1)
+        set_output_limit(demand, asked, None if prediction else hosts.lowest_limit(request))
 
     def with_output_limit(self, body: Json, tokens: int, request: Request) -> Json:
-        supported = _limit_fields(request)
-        names = [name for name in supported if body.get(name) is not None]
-        if not names:
-            # OpenAI's reasoning models reject `max_tokens`; many hosts know nothing else.
-            names = [supported[0] if self._is_openai_model(request) else "max_tokens"]
+        names = [name for name in hosts.limit_fields(request) if body.get(name) is not None]
+        names = names or [hosts.limit_field_to_add(request)]
         return {**body, **{name: min(tokens, limit(body.get(name)) or tokens) for name in names}}
 
     def offered_tools(self, request: Request) -> list[str]:
         body = request.body
-        if "tools" not in body and "functions" not in body:
-            return []
-        tools = [tool.get("function") or tool.get("custom") for tool in objects(body.get("tools"))]
-        return [label(tool.get("name")) for tool in objects(tools + listed(body.get("functions")))]
+        has_preset = "preset" in body or "@preset/" in request.model  # which OpenRouter keeps
+        return listed_tools(body) + [UNLISTED_TOOLS] * has_preset
 
     def _forced_choices(self, request: Request) -> list[Any]:
         body = request.body
         match body.get("tool_choice") or body.get("function_call"):
             case "required" | "any":  # the second is Mistral's word
-                return [_tool_name(tool) for tool in body["tools"]]
+                return [tool_name(tool) for tool in body["tools"]]
             case {"allowed_tools": {"mode": "required", "tools": tools}}:
-                return [_tool_name(tool) for tool in tools]
+                return [tool_name(tool) for tool in tools]
             case dict(choice):
-                return [_tool_name(choice)]
+                return [tool_name(choice)]
         return []
 
 
@@ -207,9 +197,9 @@ class Completions(ChoicesFormat):
         demand["passes"] = repeats(len(prompts))
         demand["candidates"] = max(repeats(body.get("n")), repeats(body.get("best_of")))
         asked = limit(body.get("max_tokens"))
-        if "max_tokens" not in body and is_openai_itself(request):
+        if "max_tokens" not in body and hosts.is_openai_itself(request):
             asked = DEFAULT_OUTPUT_LIMIT
-        set_output_limit(demand, asked)
+        set_output_limit(demand, asked, hosts.lowest_limit(request))
 
 
 class EmbeddingsReply(Reply):
@@ -228,23 +218,12 @@ class Embeddings(OpenAIFormat):
         demand["output_limit"] = 0
 
 
-def _tool_name(holder: Json) -> str:
-    """The name in a tool's definition, a choice of it, or a call to it."""
-    return label(obj(holder.get("function") or holder.get("custom") or holder).get("name"))
-
-
-def _limit_fields(request: Request) -> tuple[str, ...]:
-    """DeepSeek and Ollama accept `max_completion_tokens`, and ignore it."""
-    ignores = request.host.endswith(("deepseek.com", "ollama.com", ":11434"))
-    return LIMIT_FIELDS[1:] if ignores else LIMIT_FIELDS
-
-
 def _must_ask_for_usage(request: Request) -> bool:
     """Whether the request is for a stream that reports usage only if Outlay asks."""
     body = obj(request.body)
     if not body.get("stream") or obj(body.get("stream_options")).get("include_usage"):
         return False
-    return not request.host.endswith("mistral.ai")  # Mistral reports it, and rejects the option
+    return hosts.takes_stream_options(request)
 
 
 def _searches_web(body: Json) -> bool:

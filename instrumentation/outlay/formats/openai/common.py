@@ -12,13 +12,8 @@ from outlay.formats.fields import Json, count, label, obj
 
 DEFAULT_CACHE_TTL = "30m"
 
-_OPENAI_MODEL = re.compile(r"(ft:)?(gpt-(?!oss)|chatgpt-|o\d)")
 # These models take at most 8 tiles or 1,536 patches of an image.
 _SMALL_IMAGES = re.compile(r"gpt-4o(?!-mini)|gpt-4\.1|gpt-5(-|$)|o\d")
-
-
-def is_openai_itself(request: Request) -> bool:
-    return request.provider == "azure" or request.host.endswith(("openai.com", "azure.com"))
 
 
 class OpenAIFormat(Format):
@@ -27,9 +22,6 @@ class OpenAIFormat(Format):
         if "/deployments/" in request.path:
             return request.path.rpartition("/deployments/")[2].partition("/")[0]
         return label(request.body.get("model"))
-
-    def _is_openai_model(self, request: Request) -> bool:
-        return is_openai_itself(request) or bool(_OPENAI_MODEL.match(request.model))
 
     def _fill_input(self, request: Request, prompt: Prompt, demand: Demand) -> None:
         """Put the prompt's bound in the demand, with the options that change its price."""

@@ -4,14 +4,14 @@ from typing import Any
 
 from outlay.billing import Demand, Usage
 from outlay.formats.amounts import add_options, add_units, set_output_limit
-from outlay.formats.base import UNLISTED_TOOLS, Reply, Request, ToolCall, hosted_tool
+from outlay.formats.base import ESCAPE_MARKER, UNLISTED_TOOLS, Reply, Request, ToolCall, hosted_tool
 from outlay.formats.bounds.meter import UNKNOWN
 from outlay.formats.bounds.prompts import Prompt
 from outlay.formats.fields import Json, count, label, limit, listed, obj, objects, pick, repeats
+from outlay.formats.openai import hosts
 from outlay.formats.openai.common import OpenAIFormat, OpenAIMeter, read_usage
 from outlay.formats.openai.media import MAX_INPUT_IMAGES, bound_images, image_usage
 
-LOWEST_OUTPUT_LIMIT = 16
 DEFINED_TOOL_TOKENS = 2_500  # a tool whose definition OpenAI supplies
 ITEM_FRAME_TOKENS = 32
 IMAGE_TOOL_MODEL = "gpt-image-1"  # unless the tool names another
@@ -20,7 +20,7 @@ FUNCTION_TOOLS = ("function", "custom", "namespace")
 DEFINED_CLIENT_TOOLS = ("computer", "computer_use_preview", "local_shell", "apply_patch")
 COUNTED_FIELDS = (
     *("model", "input", "instructions", "conversation", "previous_response_id", "reasoning"),
-    *("tools", "tool_choice", "parallel_tool_calls", "text", "truncation"),
+    *("tools", "tool_choice", "parallel_tool_calls", "text", "truncation", "personality"),
 )
 # The provider replaces these items with results that it has kept, whose size is unknown.
 _HOSTED_CALLS = (
@@ -99,7 +99,7 @@ class ResponsesMeter(OpenAIMeter):
 
 class ResponsesReply(Reply):
     markers = (b'"response":',)
-    tool_markers = (b"response.output_item.added",)
+    tool_markers = (b'_call"', ESCAPE_MARKER)
     may_be_free = True  # a response that failed, or was cancelled in the queue, reports zeros
 
     def _read(self, body: Json, calls: list[ToolCall]) -> None:
@@ -107,9 +107,13 @@ class ResponsesReply(Reply):
         self._read_response(body)
 
     def _read_event(self, event: Json, calls: list[ToolCall]) -> None:
-        if event.get("type") == "response.output_item.added":
-            calls += _tool_calls([event["item"]])
+        if shown := _tool_calls([obj(event.get("item"))]):
+            view = label(event.get("type"))
+            calls += self._sightings.see(view, shown, self._place(event.get("sequence_number")))
+            if call_id := shown[0].id:  # pydantic-ai takes calls from both kinds of event
+                calls += self._sightings.see("any item", shown, place=call_id)
         elif response := event.get("response"):
+            calls += self._sightings.see_all(_tool_calls(objects(response.get("output"))))
             self._read_response(response)
 
     def _read_response(self, response: Json) -> None:
@@ -151,7 +155,8 @@ class Responses(OpenAIFormat):
         )
         prompt.is_exact = not (hosted or in_parallel or compacts or _asks_to_compact(body))
         self._fill_input(request, prompt, demand)
-        set_output_limit(demand, limit(body.get("max_output_tokens")), LOWEST_OUTPUT_LIMIT)
+        lowest = hosts.lowest_limit(request, hosts.OPENAI_LOWEST_LIMIT)
+        set_output_limit(demand, limit(body.get("max_output_tokens")), lowest)
         if hosted or in_parallel:
             demand["hidden_input"] = True
         if hosted:
@@ -165,13 +170,18 @@ class Responses(OpenAIFormat):
             demand["unbounded"] = "multi_agent, whose subagents take no use limit"
 
     def offered_tools(self, request: Request) -> list[str]:
-        names = [UNLISTED_TOOLS] if request.body.get("prompt") else []
-        return names + _tool_names(list(filter(_runs_on_client, _listed_tools(request.body))))
+        body = request.body
+        names = _tool_names(list(filter(_runs_on_client, _listed_tools(body))))
+        # A stored conversation keeps the tools that its items added. Listed tools are enough to
+        # have the reply checked, unless one of them is the search that adds others.
+        is_stored = body.get("previous_response_id") or body.get("conversation")
+        may_keep = is_stored and (not names or "tool_search" in names)
+        return names + [UNLISTED_TOOLS] * bool(may_keep or _has_stored_prompt(body))
 
     def _forced_choices(self, request: Request) -> list[Any]:
         body = request.body
         match body.get("tool_choice"):
-            case "required" if not body.get("prompt"):
+            case "required" if not _has_stored_prompt(body):
                 return _tool_names(_listed_tools(body))
             case {"type": "allowed_tools", "mode": mode, "tools": tools}:
                 return _tool_names(tools) if mode == "required" else []
@@ -225,6 +235,11 @@ def _asks_to_compact(body: Json) -> bool:
     return any(obj(item).get("type") == "compaction_trigger" for item in _items(body)[-1:])
 
 
+def _has_stored_prompt(body: Json) -> bool:
+    """Whether the provider keeps its instructions and tools, as Foundry does for an agent."""
+    return any(map(body.get, ("prompt", "agent", "agent_reference")))
+
+
 def _listed_tools(body: Json) -> list[Json]:
     tools = objects(body.get("tools"))
     for item in objects(body.get("input")):
@@ -245,8 +260,12 @@ def _tool_names(tools: list[Json]) -> list[str]:
 def _runs_on_client(tool: Json) -> bool:
     kind = tool.get("type")
     if kind == "shell":
-        return label(obj(tool.get("environment")).get("type")) in ("", "local")
+        return _is_local(tool)
     return kind in FUNCTION_TOOLS + DEFINED_CLIENT_TOOLS or label(tool.get("execution")) == "client"
+
+
+def _is_local(shell: Json) -> bool:
+    return label(obj(shell.get("environment")).get("type")) in ("", "local")
 
 
 def _bound_hosted_tools(tools: list[Json], calls: int | None, demand: Demand) -> None:
@@ -290,7 +309,7 @@ def _tool_calls(items: list[Json]) -> list[ToolCall]:
         name = _CLIENT_CALLS.get(kind)
         if kind in ("function_call", "custom_tool_call"):
             name = label(item.get("name"))
-        elif kind == "shell_call" and obj(item.get("environment")).get("type", "local") == "local":
+        elif kind == "shell_call" and _is_local(item):
             name = "shell"
         if name:
             calls.append(ToolCall(label(item.get("call_id")), name))
