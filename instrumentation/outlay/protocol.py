@@ -185,9 +185,7 @@ class Decision(TypedDict, total=False):
     pause_ms: int  # with a refusal that keeps being repeated: wait this long before raising it
     tools: ToolBudget
     limits: dict[str, int]  # of a scope that was opened, as the ledger has them
-    # These two come from the client, when it grants a message itself because it is failing open.
-    failed_open: bool
-    id: str  # in place of the message's own
+    failed_open: bool  # from the client, when it grants a message itself
 
 
 class Settled(TypedDict, total=False):

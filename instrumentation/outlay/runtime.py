@@ -6,9 +6,9 @@ import sys
 from collections import OrderedDict
 from typing import Any
 
-from outlay.calls.caller import OnSettled
+from outlay.calls.caller import Offer, OnSettled
 from outlay.client.messages import Client
-from outlay.formats.base import Json, ToolCall
+from outlay.formats.base import ToolCall
 from outlay.formats.memory import Memory
 from outlay.modes import Mode
 from outlay.protocol import Decision, Release, Reserve, Settle
@@ -48,6 +48,7 @@ class Runtime:
 
     def _finish(self) -> None:
         self.client.abandon_holds()
+        self.tools.unclaimed.record_all()
         self.scopes.close_process_run()
         self.client.flush()
 
@@ -65,31 +66,31 @@ class AgentCaller:
 
     def __init__(self, runtime: Runtime) -> None:
         self.memory, self.background_calls = runtime.memory, runtime.background_calls
-        self.tracer = runtime.tracer
+        self.tracer, self.leases = runtime.tracer, runtime.client.leases
         self.run_id = ""
         self._client, self._scopes, self._gate = runtime.client, runtime.scopes, runtime.tools.gate
-        self._path: ScopePath
+        self._path: ScopePath | None = None
+        self._offer: Offer
 
     async def decide(self, mode: Mode, message: Reserve) -> Decision:
-        if not self.run_id:
-            self._path = await self._scopes.resolve(mode)
-            self.run_id = self._path.run_id
-        return await self._client.decide(mode, message, self._path)
+        return await self._client.decide(mode, message, self._path or await self._resolve(mode))
 
     def tell(self, message: Settle | Release, on_settled: OnSettled | None = None) -> None:
         self._client.tell(message, on_reply=on_settled)
 
-    def keep_lease(self, hold_id: str, lease_ms: int) -> None:
-        self._client.keep_lease(hold_id, lease_ms)
-
-    def drop_lease(self, hold_id: str) -> bool:
-        return self._client.drop_lease(hold_id)
-
-    def gates_tools(self, offered: list[str], body: Json) -> bool:
-        return self._gate.watches(self.run_id, offered, body)
+    async def gates_tools(self, mode: Mode, offer: Offer) -> bool:
+        self._offer = offer
+        return await self._gate.watches(mode, await self._resolve(mode), offer)
 
     async def admit_tools(self, mode: Mode, calls: list[ToolCall]) -> None:
-        await self._gate.admit(mode, self._path, calls)
+        await self._gate.admit(mode, await self._resolve(mode), self._offer, calls)
+
+    async def _resolve(self, mode: Mode) -> ScopePath:
+        """The scopes that were current when the call began, wherever its reply is read."""
+        if self._path is None:
+            self._path = await self._scopes.resolve(mode)
+            self.run_id = self._path.run_id
+        return self._path
 
 
 runtime = Runtime()

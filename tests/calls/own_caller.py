@@ -13,6 +13,7 @@ from types import SimpleNamespace
 
 from outlay.calls.attempt import Attempt, Sender
 from outlay.calls.guard import guard
+from outlay.calls.leases import Leases
 from outlay.errors import BudgetExhausted
 from outlay.formats.memory import Memory
 from outlay.modes import BLOCKING, run_blocking
@@ -36,19 +37,13 @@ class OwnCaller:
 
     def __init__(self):
         self.memory, self.background_calls, self.tracer = Memory(), OrderedDict(), Tracer()
-        self.leases = {}
+        self.leases = Leases()
 
     async def decide(self, mode, message):
         return self.tell(message | {"context": {"scopes": [RUN]}})
 
     def tell(self, message, on_settled=None):
         return json.loads(post(SIDECAR_PORT, f"/v1/{message['op']}", json.dumps(message)).content)
-
-    def keep_lease(self, hold_id, lease_ms):
-        self.leases[hold_id] = lease_ms
-
-    def drop_lease(self, hold_id):
-        return self.leases.pop(hold_id, None) is not None
 
 
 class OwnAttempt(Attempt):

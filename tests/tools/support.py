@@ -30,7 +30,7 @@ def plan(provider, steps):
 
 
 def results(provider):
-    """The tool results in the last chat request, decoded where they hold a JSON object."""
+    """The tool results in the last chat request, without the count, and with JSON decoded."""
     messages = provider.requests[-1].body["messages"]
     return [_decoded(message["content"]) for message in messages if message["role"] == "tool"]
 
@@ -38,6 +38,7 @@ def results(provider):
 def _decoded(content):
     if isinstance(content, list):
         content = "".join(part["text"] for part in content)
+    content = content.partition("\n\nTool budget")[0]
     try:
         value = json.loads(content)
     except ValueError:

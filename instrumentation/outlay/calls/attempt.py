@@ -2,8 +2,7 @@
 
 import json
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, MutableMapping
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Awaitable, Callable, Mapping, MutableMapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 from urllib.parse import quote, unquote, urlsplit
@@ -54,6 +53,7 @@ class Attempt(ABC):
     headers: MutableMapping[str, str]
 
     call: Call | None = None  # set by the guard while the request is being sent
+    was_transmitted = False  # set by a hook that can see the library send it more than once
     # Set if the library sent the request again by itself, and each repeat was guarded anew.
     was_repeated = False
 
@@ -79,9 +79,9 @@ class Attempt(ABC):
     async def watch(self, response: Any, reader: ReplyReader) -> Any:
         """The response, with a body that passes through the reader as the program reads it."""
 
-    def sending(self) -> AbstractContextManager[object]:
+    def while_sending(self, send: Callable[[], Awaitable[Any]]) -> Awaitable[Any]:
         """Encloses the sending of a request that is known to be for a provider."""
-        return nullcontext()
+        return send()
 
     def to_raise(self, refusal: OutlayError) -> BaseException:
         """The exception that gets this refusal through to the program."""

@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass, field, replace
 
-from outlay.calls import holds, spans
-from outlay.calls.caller import Caller, OnSettled
+from outlay.calls import additions, holds, spans
+from outlay.calls.caller import Caller, Offer, OnSettled
 from outlay.errors import OutlayError
 from outlay.formats import routes
 from outlay.formats.base import Format, Json, Reply, Request, ToolCall
@@ -25,8 +25,8 @@ class Call:
     span: Span
     gates_tools: bool = False
     was_prepared: bool = False  # the reply may have events that the program did not ask for
-    # The ids of tool calls that were admitted. Each fetch of a background response repeats them.
-    admitted: set[str] = field(default_factory=set)
+    # Each fetch of a background response lists these tool calls again.
+    admitted: list[ToolCall] = field(default_factory=list)
 
     @classmethod
     async def begin(
@@ -37,29 +37,27 @@ class Call:
         wire_format: Format,
         rewritable: bool = False,
         count: holds.CountInput | None = None,
-    ) -> tuple["Call", Json]:
-        """Reserve the request's worst case. Returns the call, and the body to send."""
+    ) -> "Call":
+        """Reserve the request's worst case."""
         demand = wire_format.demand(request)
         if not rewritable:
             demand.pop("lowest_output_limit", None)
-        offered = wire_format.offered_tools(request)
         span = spans.start(caller.tracer, request, wire_format, demand)
-        hold = None
+        hold, gates_tools = None, False
         try:
+            if offered := wire_format.offered_tools(request):
+                offer = Offer(offered, wire_format.forced_tool(request), request.body)
+                gates_tools = await caller.gates_tools(mode, offer)
             hold = await holds.reserve(mode, caller, demand, count)
-            call = cls(caller, hold, wire_format.reply(request), span)
-            if offered:
-                call.gates_tools = caller.gates_tools(offered, request.body)
-            body = call._rewrite(request, wire_format) if rewritable else request.body
+            if span:
+                span.set(spans.of_hold(hold))
+            return cls(caller, hold, wire_format.reply(request), span, gates_tools)
         except BaseException as error:
             if hold is not None:
                 hold.release()
             span.fail(error)
             span.end()
             raise
-        if span:
-            span.set(spans.of_hold(hold))
-        return call, body
 
     @staticmethod
     def fetched_by(caller: Caller, request: Request) -> "Call | None":
@@ -73,10 +71,20 @@ class Call:
         """Whether it was Outlay's output limit, not the program's, that ended the reply."""
         return self.reply.hit_output_limit and self.hold.output_limit is not None
 
+    def body_to_send(self, wire_format: Format, with_additions: bool) -> Json:
+        """The caller's own body, if the hold and the format need no change to it."""
+        request = self.reply.request
+        body = wire_format.prepare(request) if with_additions else request.body
+        self.was_prepared = body is not request.body
+        if self.was_prepared and not additions.may_be_accepted(request):
+            body, self.was_prepared = request.body, False
+        if self.hold.output_limit is not None:
+            body = wire_format.with_output_limit(body, self.hold.output_limit, request)
+        return body
+
     async def admit(self, mode: Mode, tool_calls: list[ToolCall]) -> None:
-        if new_calls := [each for each in tool_calls if each.id not in self.admitted]:
-            await self.caller.admit_tools(mode, new_calls)
-            self.admitted.update(each.id for each in new_calls if each.id)
+        await self.caller.admit_tools(mode, tool_calls)
+        self.admitted += tool_calls
 
     def end(self, failure: Failure = None) -> None:
         """Charge the usage if the reply gave it, else the whole hold. Later usage corrects that."""
@@ -90,13 +98,6 @@ class Call:
         self.hold.release(sent)
         if end_span := self._stop_span("released", failure):
             end_span({"cost_nanos": 0})
-
-    def _rewrite(self, request: Request, wire_format: Format) -> Json:
-        body, hold = wire_format.prepare(request), self.hold
-        self.was_prepared = body is not request.body
-        if hold.output_limit is not None:
-            body = wire_format.with_output_limit(body, hold.output_limit, request)
-        return body
 
     def _track_background(self, was_refused: bool) -> None:
         """Remember the call while its work goes on, or while a fetch must be refused again."""

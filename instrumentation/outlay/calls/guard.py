@@ -6,6 +6,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
+from outlay.calls import additions
 from outlay.calls.attempt import Attempt, Form, strip_baggage
 from outlay.calls.call import Call
 from outlay.calls.caller import Caller
@@ -13,7 +14,7 @@ from outlay.calls.framing import json_object
 from outlay.calls.replies import ReplyReader
 from outlay.errors import OutlayError
 from outlay.formats import routes
-from outlay.formats.base import Format, Request
+from outlay.formats.base import Format, Json, Request
 
 log = logging.getLogger("outlay")
 
@@ -33,11 +34,11 @@ async def guard(attempt: Attempt, caller: Caller) -> Any:
         return await attempt.send()
     strip_baggage(attempt.headers)
     try:
-        with attempt.sending():
-            if wire_format:
-                return await _send_billable(attempt, caller, request, wire_format, is_json)
-            response = await attempt.send()
-            return await _watch(attempt, earlier_call, response) if earlier_call else response
+        if wire_format:
+            sending = partial(_send_billable, attempt, caller, request, wire_format, is_json)
+        else:
+            sending = partial(_send_free, attempt, earlier_call)
+        return await attempt.while_sending(sending)
     except OutlayError as refusal:
         raise attempt.to_raise(refusal) from refusal.__cause__
 
@@ -74,27 +75,67 @@ async def _describe(attempt: Attempt, caller: Caller) -> tuple[Request, bool]:
     return request, bool(request.body)
 
 
+async def _send_free(attempt: Attempt, earlier_call: Call | None) -> Any:
+    response = await attempt.send()
+    return await _watch(attempt, earlier_call, response) if earlier_call else response
+
+
 async def _send_billable(
     attempt: Attempt, caller: Caller, request: Request, wire_format: Format, is_json: bool
 ) -> Any:
     rewritable = is_json and attempt.can_rewrite()
     count = partial(_count, attempt, request, wire_format) if rewritable else None
-    call, body = await Call.begin(attempt.mode, caller, request, wire_format, rewritable, count)
-    attempt.call = call
+    call, is_sent = None, False
     try:
-        if body is request.body and not attempt.sender.is_rewritten:
-            response = await attempt.send()
+        call = await Call.begin(attempt.mode, caller, request, wire_format, rewritable, count)
+        body = call.body_to_send(wire_format, with_additions=rewritable)
+        is_sent = True
+        if call.was_prepared and not additions.were_accepted_before(request):
+            response = await _try_additions(attempt, call, wire_format, body)
         else:
-            # Should the library repeat these bytes, the repeat starts from the program's own body.
-            attempt.sender = replace(attempt.sender, body=request.body, is_rewritten=True)
-            response = await attempt.send_instead(attempt.sender.encode(body))
+            response = await _send(attempt, call, body)
+        return response if attempt.was_repeated else await _watch(attempt, call, response)
     except BaseException as error:
-        if not attempt.was_repeated:
+        # This covers an interrupt at any line above. It does nothing to a call that has ended.
+        if call and is_sent:
             end_failed(call, attempt, error)
+        elif call:
+            call.release(error, sent=False)
         raise
+
+
+async def _send(attempt: Attempt, call: Call, body: Json) -> Any:
+    own_body = call.reply.request.body
+    attempt.call, attempt.was_transmitted = call, False
+    try:
+        if body is own_body and not attempt.sender.is_rewritten:
+            return await attempt.send()
+        # Should the library repeat these bytes, the repeat starts from the program's own body.
+        attempt.sender = replace(attempt.sender, body=own_body, is_rewritten=True)
+        return await attempt.send_instead(attempt.sender.encode(body))
     finally:
         attempt.call = None
-    return response if attempt.was_repeated else await _watch(attempt, call, response)
+
+
+async def _try_additions(attempt: Attempt, call: Call, wire_format: Format, body: Json) -> Any:
+    """If the host rejects the body, send it without them. The rejection cost nothing."""
+    try:
+        response = await _send(attempt, call, body)
+    except Exception as error:
+        if attempt.status_in(error) not in additions.REJECTIONS:
+            raise
+    else:
+        if attempt.was_repeated or attempt.head(response)[0] not in additions.REJECTIONS:
+            return _noting_success(attempt, call, response)
+        await attempt.read(response)  # which frees its connection
+    response = await _send(attempt, call, call.body_to_send(wire_format, with_additions=False))
+    return _noting_success(attempt, call, response)
+
+
+def _noting_success(attempt: Attempt, call: Call, response: Any) -> Any:
+    if attempt.head(response)[0] == 200 and not attempt.was_repeated:
+        additions.remember(call.reply.request, accepted=call.was_prepared)
+    return response
 
 
 async def _watch(attempt: Attempt, call: Call, response: Any) -> Any:

@@ -19,6 +19,8 @@ class ReplyReader:
     Read within `with reader`, so that a failure ends the call too.
     """
 
+    _is_open = False
+
     def __init__(
         self,
         call: Call,
@@ -27,18 +29,21 @@ class ReplyReader:
         to_raise: Callable[[OutlayError], BaseException],
     ) -> None:
         self._call, self._to_raise = call, to_raise
-        self._is_finished = False
         call.reply.read_headers(headers)
         self._body = _body_of(call, mode, headers)
+        # The program may never get this reply, if it is interrupted, or may never read it.
+        self._is_open, call.hold.lease.is_in_use = True, False
 
     def __del__(self) -> None:
         """A stream that is never read is never closed either."""
         self.close()
 
     def __enter__(self) -> None:
-        pass
+        self._call.hold.lease.is_in_use = True
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        # Nothing may read again after an error, or after an interrupt in the lines below.
+        self._call.hold.lease.is_in_use = error is None
         if isinstance(error, Exception):
             self._call.end(error)
             self.raise_refusal()
@@ -46,7 +51,7 @@ class ReplyReader:
             self.close()
 
     def close(self) -> None:
-        if not self._is_finished:
+        if self._is_open:
             self._call.end(self._body.refusal)
 
     def iterate(self, source: Iterable[bytes]) -> Iterator[bytes]:
@@ -86,8 +91,8 @@ class ReplyReader:
     async def finish(self) -> bytes:
         """The last bytes for the program. `raise_refusal` comes after they are delivered."""
         rest = await self._body.finish()
-        self._is_finished = True
         self._call.end(self._body.final_refusal())
+        self._is_open = False
         return rest
 
     def raise_refusal(self) -> None:
@@ -155,7 +160,7 @@ class _Whole(_Body):
             if self.call.was_cut:
                 self.refusal = self.call.hold.cut_error(reply)
             else:
-                await self._admit(tool_calls)
+                await self._admit(tool_calls[len(self.call.admitted) :])
         return content if self._keeps_back and not self.refusal else b""
 
 

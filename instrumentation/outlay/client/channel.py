@@ -3,6 +3,10 @@
 Callers share one connection. A caller reads its own reply if it comes at once, which saves two
 thread switches. A background thread does the rest: it reads slow replies and those that nobody
 waits for, and it reconnects.
+
+A caller can be interrupted at any line, so nothing here takes a lock. A message stays in one table
+until a reply with its id has come. If a caller fails while it has the connection, the connection is
+dropped, and the table is sent again on a new one. The ledger applies a repeat only once.
 """
 
 import json
@@ -10,17 +14,15 @@ import logging
 import threading
 from collections import deque
 from collections.abc import Callable
-from concurrent.futures import Future
-from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from itertools import count
 from math import inf
-from queue import Empty, SimpleQueue
-from time import monotonic, sleep
+from time import monotonic
 from typing import Any
 
 from outlay.client.connection import Connection
 from outlay.errors import ConfigError, SidecarUnavailable
-from outlay.modes import Mode
+from outlay.modes import Mode, Wakeup, pause, threads_are_green
 from outlay.protocol import MAX_FRAME_MESSAGES, MAX_MESSAGE_BYTES
 from outlay.settings import Settings
 
@@ -38,26 +40,16 @@ _OWN_READ_MS = 1
 
 @dataclass(eq=False, slots=True)
 class _Message:
+    id: str
     payload: bytes
-    on_reply: OnReply | None
-    awaited: bool  # a caller is waiting for the reply
-    must_arrive: bool
+    awaited: bool = False  # a caller is waiting for the reply
+    must_arrive: bool = False
+    on_reply: OnReply | None = None
+    made_at: float = field(default_factory=monotonic)
     reply: Reply | None = None
-    future: Future[None] | None = None  # set while the caller leaves the reading to the thread
-    sent: bool = False
-    withdrawn: bool = False
-
-    def deliver(self) -> None:
-        assert self.reply is not None
-        if future := self.future:
-            future.set_result(None)
-        elif not self.awaited and "error" in self.reply:
-            log.error("The Outlay sidecar turned a message down: %s", self.reply["message"])
-        if self.on_reply:
-            try:
-                self.on_reply(self.reply)
-            except Exception:
-                log.exception("Could not act on the sidecar's reply.")
+    wakeup: Wakeup | None = None  # set once the caller has left the reading to others
+    was_sent: bool = False
+    must_retry: bool = False  # the sidecar could not reach its store for it
 
 
 class _Outage:
@@ -102,16 +94,13 @@ class Channel:
         self._on_tick = on_tick
         self._outage = _Outage(settings)
         self._connection: Connection | None = None
-        self._lock = threading.Lock()  # over the connection and the three collections below
-        self._reading = threading.Lock()
-        self._queue: deque[_Message] = deque()
-        self._in_flight: deque[_Message] = deque()
-        self._to_retry: list[_Message] = []  # the sidecar could not reach its store for these
-        self._last_reply_at = 0.0
+        self._ids = map(str, count())
+        self._unanswered: dict[str, _Message] = {}  # by id, oldest first
+        self._to_call_back: deque[_Message] = deque()
+        self._needs_turn = False  # someone has asked for a turn that has not begun yet
         self._closed = self._is_asleep = False
         self._answers_at_once = True
-        # This wakes the background thread. Unlike an Event, it is safe to use from a finalizer.
-        self._wakeup: SimpleQueue[None] = SimpleQueue()
+        self._wakeup = Wakeup()  # of the background thread
         threading.Thread(target=self._run, name="outlay", daemon=True).start()
 
     async def ask(
@@ -124,155 +113,151 @@ class Channel:
         """If the caller gives up when the message may have arrived, `undo` is sent after it."""
         if self._outage.reason and self._outage.is_long():
             raise self._outage.error()
-        message = _Message(payload, None, awaited=True, must_arrive=False)
+        message = _Message(next(self._ids), payload, awaited=True)
         try:
-            with self._lock:
-                self._queue.append(message)
-                self._send_queued(at_once=True)
-            if self._is_asleep:
-                self._wakeup.put(None)
-            if mode.blocking or self._answers_at_once:
-                self._read_own_reply(message)
+            self._unanswered[message.id] = message
+            reads = mode.blocking or self._answers_at_once
+            self._take_turn(self._read_own_reply if reads else None, message)
             return message.reply or await self._wait_for_reply(mode, message, timeout_s)
         except BaseException:
-            with self._lock, suppress(ValueError):
-                message.withdrawn, message.future = True, None  # its event loop may be closed soon
-                self._queue.remove(message)
-            if undo and message.sent:
+            self._unanswered.pop(message.id, None)
+            if undo and message.was_sent:
                 self.tell(undo())
             raise
 
     def tell(
         self, payload: bytes, on_reply: OnReply | None = None, must_arrive: bool = True
     ) -> None:
-        """Send with the next `ask`, or within a tick. `on_reply` may be called in any thread.
+        """Send with the next `ask`, or within a tick. It never waits, so a finalizer may use it.
 
-        `flush` waits only for the messages that `must_arrive`. This method never waits for the
-        lock, since it may be running in a finalizer that interrupted the lock's holder.
+        The background thread calls `on_reply`. `flush` waits only for what `must_arrive`.
         """
-        if self._closed or len(self._queue) + len(self._to_retry) >= MAX_UNDELIVERED:
+        if self._closed or len(self._unanswered) >= MAX_UNDELIVERED:
             return  # a hold that is never settled expires, and is charged in full
-        self._queue.append(_Message(payload, on_reply, awaited=False, must_arrive=must_arrive))
-        if self._lock.acquire(blocking=False):
-            try:
-                # A call that is waiting for room may need just the room that this gives back.
-                self._send_queued(at_once=bool(self._in_flight))
-            finally:
-                self._lock.release()
-        if self._queue or self._is_asleep:
-            self._wakeup.put(None)
+        message = _Message(next(self._ids), payload, must_arrive=must_arrive, on_reply=on_reply)
+        self._unanswered[message.id] = message
+        self._take_turn()
+        if self._is_asleep or not message.was_sent:
+            self._wakeup.set()
+
+    def keep_ticking(self) -> None:
+        """Call this after giving `on_tick` something to do."""
+        if self._is_asleep:
+            self._wakeup.set()
 
     def flush(self) -> int:
         """Wait, for a bounded time, until all is delivered. Returns how many messages are not."""
         deadline = monotonic() + self._settings.timeout_s
-        while (left := self._undelivered()) and monotonic() < deadline and not self._closed:
-            self._wakeup.put(None)
-            sleep(0.001)
-        with self._reading:  # so that whoever read the last reply has delivered it
-            return left
+        while True:
+            left = sum(message.must_arrive for message in self._waiting())
+            if not (left or self._to_call_back) or self._closed or monotonic() > deadline:
+                return left
+            self._wakeup.set()
+            pause(0.001)
 
     def close(self) -> None:
-        """Takes no lock, because after a fork one may be held by a thread that is not there."""
         self._closed = True
-        self._wakeup.put(None)
-        if connection := self._connection:
+        connection, self._connection = self._connection, None
+        if connection:
             connection.close()
-
-    # Callers
-
-    def _read_own_reply(self, message: _Message) -> None:
-        if self._reading.acquire(blocking=False):
-            try:
-                while message.reply is None and message.sent and self._read(_OWN_READ_MS):
-                    pass
-            finally:
-                self._reading.release()
+        self._wakeup.set()
 
     async def _wait_for_reply(self, mode: Mode, message: _Message, timeout_s: float) -> Reply:
-        started, future = monotonic(), Future[None]()
-        with self._lock:
-            message.future = future if message.reply is None else None
-        if message.future:
-            self._wakeup.put(None)
-            await mode.wait(future, min(timeout_s, self._settings.timeout_s))
-            self._answers_at_once = monotonic() - started < _OWN_READ_MS / 1000
+        started = monotonic()
+        deadline = started + min(timeout_s, self._settings.timeout_s)
+        message.wakeup = mode.wakeup()
+        self._wakeup.set()
+        while message.reply is None and (left_s := deadline - monotonic()) > 0:
+            await message.wakeup.wait(left_s)
+        self._answers_at_once = monotonic() - started < _OWN_READ_MS / 1000
         if message.reply is None:
             raise self._outage.error()
         return message.reply
 
-    def _undelivered(self) -> int:
-        with self._lock:
-            messages = [*self._queue, *self._to_retry, *self._in_flight]
-        return sum(message.must_arrive for message in messages)
+    def _waiting(self) -> list[_Message]:
+        """A copy, which is made in one step, since any thread may change the table."""
+        return list(self._unanswered.values())
 
-    # Sending and receiving. A method that does not take the lock needs it held.
+    # Turns on the connection
 
-    def _send_queued(self, at_once: bool) -> None:
-        queue, in_flight = self._queue, self._in_flight
-        while queue and self._connection and len(in_flight) < MAX_FRAME_MESSAGES:
-            if not in_flight:
-                self._last_reply_at = monotonic()
-            payloads, size = [], 0
-            while queue and len(in_flight) < MAX_FRAME_MESSAGES and size < MAX_MESSAGE_BYTES // 2:
-                message = queue.popleft()
-                if not message.withdrawn:
-                    message.sent = True
-                    size += len(message.payload)
-                    in_flight.append(message)
-                    payloads.append(message.payload)
-            try:
-                self._connection.send(b"[%s]" % b",".join(payloads), at_once)
-            except OSError:
-                self._disconnect()
+    def _take_turn(self, then: Callable[..., None] | None = None, *arguments: Any) -> None:
+        """Send what is due, and `then` use the connection. If it is in use, its user sends."""
+        connection, self._needs_turn = self._connection, True
+        try:
+            while connection and self._needs_turn and _popped(connection.turn):
+                self._needs_turn = False
+                self._send_due(connection)
+                if then:
+                    then(connection, *arguments)
+                connection.turn.append(True)
+        except BaseException as error:
+            # Nobody can tell how much was sent or read.
+            self._drop(connection)
+            if not _is_lost_connection(error):
+                raise
 
-    def _read(self, milliseconds: int) -> bool:
-        """Deliver the replies that come within this time. The caller holds `_reading`."""
-        connection = self._connection
-        if not (connection and connection.wait(milliseconds)):
-            return False
-        answered: list[_Message] = []
-        with self._lock:
-            if connection is not self._connection:
-                return False
-            try:
-                for frame in connection.receive():
-                    self._take_replies(json.loads(frame), answered)
-            except BaseException as error:
-                # Bytes may have been lost, even to an interrupt: start again on a new connection.
-                self._disconnect()
-                if not isinstance(error, OSError | ValueError | IndexError):
-                    raise
-            self._send_queued(at_once=True)
-        for message in answered:
-            message.deliver()
-        return True
-
-    def _take_replies(self, replies: list[Reply], answered: list[_Message]) -> None:
-        self._last_reply_at = monotonic()
-        for reply in replies:
-            message = self._in_flight.popleft()
-            error = reply.get("error")
-            if error == "unavailable":
-                self._to_retry.append(message)
-                self._outage.begin(reply["message"])
+    def _send_due(self, connection: Connection) -> None:
+        in_flight, may_retry = connection.in_flight, monotonic() >= self._outage.retry_at
+        # A call that is waiting for room may need just the room that a settlement gives back.
+        at_once, entries, size = bool(in_flight), [], 0
+        for message in self._waiting():
+            if len(in_flight) >= MAX_FRAME_MESSAGES or size >= MAX_MESSAGE_BYTES // 2:
+                break
+            if message.id in in_flight or (message.must_retry and not may_retry):
                 continue
-            if self._to_retry and reply.get("state") == "unknown":
-                # This may end a hold whose reservation is still waiting to be tried again.
-                self._to_retry.append(message)
-                continue
-            message.reply = reply
-            if message.future or message.on_reply or error:
-                answered.append(message)
-            if self._outage.reason and not self._to_retry:
+            # This comes before the check, so that a caller who is giving up cannot miss it.
+            message.was_sent = True
+            if message.id in self._unanswered:
+                in_flight.add(message.id)
+                entries.append(b'"%s":%s' % (message.id.encode(), message.payload))
+                size += len(message.payload)
+                at_once |= message.awaited
+        if entries:
+            connection.send(b"{%s}" % b",".join(entries), at_once)
+
+    def _read_own_reply(self, connection: Connection, message: _Message) -> None:
+        while message.reply is None and connection.wait(_OWN_READ_MS):
+            self._read(connection)
+
+    def _read(self, connection: Connection) -> None:
+        for frame in connection.receive():
+            replies: dict[str, Any] = json.loads(frame)
+            if "error" in replies:
+                self._outage.begin(replies["message"])
+                raise ConnectionError
+            for message_id, reply in replies.items():
+                connection.in_flight.discard(message_id)
+                if message := self._unanswered.get(message_id):
+                    self._take_reply(message, reply)
+            if self._outage.reason and not any(each.must_retry for each in self._waiting()):
                 self._outage.end()
 
-    def _disconnect(self) -> None:
-        if self._connection:
-            self._connection.close()
-        self._connection = None
-        self._queue.extendleft(reversed(self._in_flight))
-        self._in_flight.clear()
-        self._wakeup.put(None)
+    def _take_reply(self, message: _Message, reply: Reply) -> None:
+        if reply.get("error") == "unavailable":
+            message.must_retry = True
+            self._outage.begin(reply["message"])
+        elif reply.get("state") == "unknown" and self._is_behind_a_retry(message):
+            message.must_retry = True  # it may end a hold whose reservation is yet to be made
+        else:
+            self._answer(message, reply)
+
+    def _is_behind_a_retry(self, message: _Message) -> bool:
+        return any(each is not message and each.must_retry for each in self._waiting()[:1])
+
+    def _answer(self, message: _Message, reply: Reply) -> None:
+        message.reply = reply
+        if message.wakeup:
+            message.wakeup.set()
+        if message.on_reply:
+            self._to_call_back.append(message)
+        if "error" in reply and not message.awaited:
+            log.error("The Outlay sidecar turned a message down: %s", reply["message"])
+        self._unanswered.pop(message.id, None)
+
+    def _drop(self, connection: Connection | None) -> None:
+        if connection is self._connection:
+            self._connection = None
+        self._wakeup.set()
 
     # The background thread
 
@@ -281,29 +266,18 @@ class Channel:
         while not self._closed:
             # This is set before looking for work, so that whoever adds some next wakes the thread.
             self._is_asleep = monotonic() - busy_at > _STAY_AWAKE_S
-            if self._on_tick() or self._queue or self._in_flight or self._to_retry:
+            if self._on_tick() or self._unanswered or self._to_call_back:
                 self._is_asleep, busy_at = False, monotonic()
-            with suppress(Empty):
-                self._wakeup.get(timeout=None if self._is_asleep else _TICK_MS / 1000)
-                busy_at = monotonic()
-                while True:
-                    self._wakeup.get_nowait()
-            if (self._queue or self._to_retry) and not self._closed:
-                self._retry()
-            if self._in_flight:
-                self._read_in_background()
-
-    def _retry(self) -> None:
-        if monotonic() >= self._outage.retry_at:
-            with self._lock:
-                self._queue.extendleft(reversed(self._to_retry))
-                self._to_retry.clear()
-            if not self._connection:
+            self._wakeup.block(None if self._is_asleep else _TICK_MS / 1000)
+            if self._unanswered and not (self._connection or self._closed):
                 self._connect()
-        with self._lock:
-            self._send_queued(at_once=True)
+            if self._unanswered:
+                self._read_in_background()
+            self._call_back()
 
     def _connect(self) -> None:
+        if monotonic() < self._outage.retry_at:
+            return
         try:
             self._connection = Connection(self._settings)
             # A sidecar that drops each connection at once must not be hammered.
@@ -312,24 +286,52 @@ class Channel:
             self._outage.begin(getattr(error, "strerror", "") or str(error) or "it is silent")
         except ConfigError as error:
             self._outage.retry_at = monotonic() + 0.5
-            with self._lock:
-                for message in [message for message in list(self._queue) if message.awaited]:
-                    self._queue.remove(message)
-                    message.reply = {"error": "unauthorized", "message": str(error)}
-                    message.deliver()
+            for message in self._waiting():
+                if message.awaited:
+                    self._answer(message, {"error": "unauthorized", "message": str(error)})
 
     def _read_in_background(self) -> None:
         """Read once, and come straight back for more only if a caller is waiting."""
-        with self._lock, suppress(OSError):
-            if self._connection:
-                self._connection.push()
-        with self._reading:
-            # A caller may have read everything while this thread waited its turn.
-            has_read = not self._in_flight or self._read(_TICK_MS)
-        with self._lock:
-            is_overdue = monotonic() - self._last_reply_at > self._settings.timeout_s / 2
-            if self._in_flight and is_overdue and not has_read:
+        self._take_turn(Connection.push)
+        if not ((connection := self._connection) and connection.in_flight):
+            self._drop_if_silent()
+            return
+        if threads_are_green():
+            pause(0.0005)  # eventlet lets only one green thread wait on a socket
+        else:
+            connection.wait(_TICK_MS)
+        self._take_turn(self._read)
+        self._drop_if_silent()
+        if any(message.wakeup for message in self._waiting()):
+            self._wakeup.set()
+
+    def _drop_if_silent(self) -> None:
+        connection, oldest = self._connection, self._waiting()[:1]
+        if connection and oldest:
+            silent_s = monotonic() - max(connection.heard_at, oldest[0].made_at)
+            if silent_s > self._settings.timeout_s / 2:
                 self._outage.begin("it is silent")
-                self._disconnect()
-            elif any(message.future for message in self._in_flight):
-                self._wakeup.put(None)
+                self._drop(connection)
+
+    def _call_back(self) -> None:
+        while self._to_call_back and not self._closed:
+            message = self._to_call_back[0]  # it stays until it is done, for `flush` to see
+            assert message.on_reply and message.reply is not None
+            try:
+                message.on_reply(message.reply)
+            except Exception:
+                log.exception("Could not act on the sidecar's reply.")
+            self._to_call_back.popleft()
+
+
+def _popped(turn: list[bool]) -> bool:
+    try:
+        return turn.pop()
+    except IndexError:
+        return False
+
+
+def _is_lost_connection(error: BaseException) -> bool:
+    """A TimeoutError with no number is not the socket's, but the program's own alarm."""
+    has_number = isinstance(error, OSError) and error.errno is not None
+    return has_number or isinstance(error, ConnectionError | json.JSONDecodeError)

@@ -4,7 +4,9 @@ import json
 import select
 import socket
 import ssl
+import weakref
 from contextlib import suppress
+from time import monotonic
 from urllib.parse import unquote
 
 from outlay.errors import ConfigError
@@ -19,15 +21,23 @@ class _WrongProtocol(ConnectionError):
 
 
 class Connection:
-    """Once it is open, only `wait` blocks. Methods raise OSError when the connection is lost."""
+    """Once it is open, only `wait` blocks. Methods raise OSError when the connection is lost.
+
+    Only the thread that has its `turn` may send or receive. A connection that has failed is not
+    closed but forgotten, since another thread may still be using its socket.
+    """
 
     def __init__(self, settings: Settings) -> None:
         self._socket, self._framing = _open(settings)
+        self.close = weakref.finalize(self, self._socket.close)
+        self.close.atexit = False  # the last messages are sent at exit
         self._socket.setblocking(False)
         self._send_later = getattr(socket, "MSG_MORE", 0) if settings.url.scheme == "http" else 0
         self._unsent = bytearray()
-        self._readable = select.poll()
-        self._readable.register(self._socket, select.POLLIN)
+        # Popping this takes the turn, in one step that never waits. Appending gives it back.
+        self.turn = [True]
+        self.in_flight: set[str] = set()  # the ids of the messages that it has yet to answer
+        self.heard_at = monotonic()
 
     def send(self, payload: bytes, at_once: bool) -> None:
         """Unless `at_once`, the kernel may keep it until the next send or `push`.
@@ -44,8 +54,14 @@ class Connection:
             self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
 
     def wait(self, milliseconds: int) -> bool:
-        """Whether there is something to receive. For one thread at a time."""
-        return bool(self._readable.poll(milliseconds))
+        """Whether there is something to receive, or the socket is closed."""
+        if (descriptor := self._socket.fileno()) < 0:
+            return True
+        if not hasattr(select, "poll"):  # eventlet removes it
+            return bool(select.select([descriptor], [], [], milliseconds / 1000)[0])
+        readable = select.poll()
+        readable.register(descriptor, select.POLLIN)
+        return bool(readable.poll(milliseconds))
 
     def receive(self) -> list[bytes]:
         try:
@@ -54,10 +70,8 @@ class Connection:
             return []
         if not data:
             raise ConnectionResetError("it closed the connection")
+        self.heard_at = monotonic()
         return self._framing.unpack(data, self._unsent)
-
-    def close(self) -> None:
-        self._socket.close()
 
     def _write(self, flags: int) -> None:
         try:

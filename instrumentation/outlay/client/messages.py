@@ -2,14 +2,13 @@
 
 import json
 import logging
-import threading
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cached_property, partial
-from time import monotonic
 from typing import Any, Protocol
 
 from outlay import settings, tracing
+from outlay.calls.leases import Leases
 from outlay.client.channel import Channel
 from outlay.errors import ConfigError, OutlayError, SidecarUnavailable
 from outlay.modes import Mode
@@ -58,28 +57,21 @@ def encode(value: object) -> bytes:
     return _to_json(value).encode(errors="replace")
 
 
-class _Lease:
-    __slots__ = ("period_s", "renew_at")
-
-    def __init__(self, lease_ms: int) -> None:
-        self.period_s = lease_ms / 3000  # a third of the lease, so that one renewal may be missed
-        self.renew_at = monotonic() + self.period_s
-
-
 class Client:
     """It reads its settings, connects and calls `on_start` only when it first has a message."""
 
     def __init__(self, on_start: Callable[[], None]) -> None:
         self._on_start = on_start
+        self.leases = Leases(on_add=lambda: self.start().keep_ticking())
         self._reset()
 
     def _reset(self) -> None:
         self.known_rules: Rules | None = None
         self._rules_version: str | None = None
         self._has_gone_without_rules = False
-        self._leases: dict[str, _Lease] = {}  # by the id of each live hold
+        self.leases.clear()
         self._channel: Channel | None = None
-        self._starting = threading.Lock()
+        self._started: dict[str, Channel] = {}
         for cached in ("settings", "resource"):
             vars(self).pop(cached, None)
 
@@ -103,16 +95,22 @@ class Client:
 
     def start(self) -> Channel:
         """Raises ConfigError if a setting is wrong. The connection is made in the background."""
-        with self._starting:
-            if self._channel is None:
-                self._channel = Channel(self.settings, self._renew_leases)
-                self._on_start()
-            return self._channel
+        if self._channel is None:
+            channel = Channel(self.settings, self._renew_leases)
+            self._on_start()
+            # Threads may race to be first. An interrupt could leave a lock held, so there is none.
+            self._channel = self._started.setdefault("channel", channel)
+            if channel is not self._channel:
+                channel.close()
+        return self._channel
 
     async def decide(
         self, mode: Mode, message: Open | Turn | Reserve | ChargeTool, context: Context
     ) -> Decision:
-        """When failing open, the message is granted here, and the sidecar is told of it later."""
+        """When failing open, the message is granted here, and the sidecar is told of it later.
+
+        That changes the message's id, so read the id afterwards.
+        """
         try:
             decision: Decision = await self._ask(mode, message, context)
         except SidecarUnavailable:
@@ -122,14 +120,11 @@ class Client:
             if pause_ms := decision.get("pause_ms"):
                 await mode.sleep(pause_ms / 1000)
             return decision
-        decision = {"decision": "granted", "failed_open": True}
         if message["op"] == "reserve" or message["op"] == "charge_tool":
             # The first id may have been taken back already, so this needs another.
-            message = message.copy()
-            message["id"] = decision["id"] = new_id()
-            message["already_sent"] = True
+            message["id"], message["already_sent"] = new_id(), True
         self.tell(message, context)
-        return decision
+        return {"decision": "granted", "failed_open": True}
 
     async def remaining(self, mode: Mode, context: Context) -> Left:
         left: Left = await self._ask(mode, {"op": "remaining"}, context)
@@ -156,8 +151,8 @@ class Client:
         context: Context | None = None,
         on_reply: Callable[[Any], None] | None = None,
     ) -> None:
-        """Send without waiting. `on_reply` may be called in any thread."""
-        (self._channel or self.start()).tell(self._payload(message, context), on_reply)
+        """Send without waiting. `on_reply` is called in another thread."""
+        self.start().tell(self._payload(message, context), on_reply)
 
     async def rules(self, mode: Mode) -> Rules:
         if self.known_rules is None:
@@ -172,7 +167,7 @@ class Client:
         """Work that spends nothing waits briefly, once, and then goes on without them."""
         if self.known_rules is None and not self._has_gone_without_rules:
             try:
-                channel = self._channel or self.start()
+                channel = self.start()
             except RuntimeError:
                 return None  # a setting is wrong, which a model call reports, or Python is exiting
             hello = encode(self._hello())
@@ -182,13 +177,6 @@ class Client:
                 self._has_gone_without_rules = True
                 channel.tell(hello, self._take_rules, must_arrive=False)
         return self.known_rules
-
-    def keep_lease(self, hold_id: str, lease_ms: int) -> None:
-        self._leases[hold_id] = _Lease(lease_ms)
-
-    def drop_lease(self, hold_id: str) -> bool:
-        """True for the first caller only."""
-        return self._leases.pop(hold_id, None) is not None
 
     def flush(self) -> None:
         """Wait until the sidecar has every message, for as long as a decision may take."""
@@ -201,8 +189,8 @@ class Client:
 
     def abandon_holds(self) -> None:
         """Charge the calls that are still under way at their holds."""
-        while self._leases:
-            self.tell({"op": "settle", "id": self._leases.popitem()[0]})
+        for hold_id in self.leases.clear():
+            self.tell({"op": "settle", "id": hold_id})
 
     def close(self) -> None:
         if self._channel:
@@ -214,7 +202,7 @@ class Client:
         self._reset()
 
     async def _ask(self, mode: Mode, message: Message, context: Context | None = None) -> Any:
-        channel, undo = self._channel or self.start(), None
+        channel, undo = self.start(), None
         if message["op"] == "reserve" or message["op"] == "charge_tool":
             undo = partial(encode, {"op": _UNDO[message["op"]], "id": message["id"]})
         reply = await channel.ask(mode, self._payload(message, context), undo)
@@ -244,9 +232,6 @@ class Client:
             self.known_rules, self._rules_version = welcome["rules"], welcome["rules_version"]
 
     def _renew_leases(self) -> bool:
-        now = monotonic()
-        for hold_id, lease in self._leases.copy().items():
-            if lease.renew_at <= now:
-                lease.renew_at = now + lease.period_s
-                self.tell({"op": "renew", "id": hold_id})
-        return bool(self._leases)
+        for hold_id in self.leases.due():
+            self.tell({"op": "renew", "id": hold_id})
+        return bool(self.leases)

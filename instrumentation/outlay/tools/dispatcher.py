@@ -10,7 +10,7 @@ from outlay.modes import ASYNC, BLOCKING, Mode, run_blocking
 from outlay.tools.decorator import DECLARATION, Function, GetTools, Parameters, describe
 from outlay.tools.keys import KEY_PARAMETER
 from outlay.tools.known import REQUEST_BUDGET, Registry, Tool
-from outlay.tools.notices import ToolRefusal
+from outlay.tools.notices import ToolRefusal, with_count
 from outlay.tools.operations import Operation
 
 
@@ -18,6 +18,7 @@ class Dispatcher:
     """Runs the tool that the model asked for: `dispatch(name, arguments)`, or `dispatch.acall`.
 
     The result is the tool's own, or JSON text that tells the model why the tool did not run.
+    Under a tool cap, a write that the model asked for has the count after any result in prose.
     """
 
     def __init__(
@@ -67,7 +68,9 @@ class Dispatcher:
         async def execute(operation: Operation) -> Any:
             key = {KEY_PARAMETER: operation.key} if parameters.takes_key else {}
             result = function(**{**given, **key})
-            return await result if not mode.blocking and inspect.isawaitable(result) else result
+            if not mode.blocking and inspect.isawaitable(result):
+                result = await result
+            return with_count(result, operation.count_for("dispatcher"))
 
         named = parameters.by_name(bound)
         result = await self._get_tools().perform(mode, "dispatcher", declared, named, execute)

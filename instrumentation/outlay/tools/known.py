@@ -2,6 +2,7 @@
 
 import json
 import logging
+import shlex
 import weakref
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -109,9 +110,10 @@ class KnownTools:
             self._unclassified.put(tool.name, True)
             log.warning(
                 "Outlay counts the tool %r as destructive, since nothing classifies it. To "
-                "classify it as read, write or destructive, add to the policy: "
-                "tools: {write: [%s]}",
+                "classify it, give `outlay run` --read-tool %s, --write-tool or "
+                "--destructive-tool, or add to the policy's `tools` a line such as: read: [%s]",
                 tool.name,
+                shlex.quote(tool.name),
                 json.dumps(tool.name),
             )
         return effect or "destructive"
@@ -160,9 +162,6 @@ class KnownTools:
         """The tools of the run's latest model request, or of the latest to offer a given one."""
         offers = list(self._offers.get(run_id) or ())
         return next((names for names in offers if including is None or including in names), None)
-
-    def may_have_offered(self, run_id: str, name: str) -> bool:
-        return bool(self.latest_offer(run_id, name) or self.latest_offer(run_id, UNLISTED_TOOLS))
 
 
 _Finder = Callable[[str], Effect | None]

@@ -56,7 +56,7 @@ def budget_text(budget: ToolBudget, rules: Rules, offered: list[str] | None) -> 
 
 def with_count(result: T, count: str) -> T | str:
     """A result in prose, with the count at its end. Data stays as it is, since code may read it."""
-    if not (count and type(result) is str):
+    if not (count and isinstance(result, str)):
         return result
     try:
         json.loads(result)

@@ -5,17 +5,18 @@ from collections.abc import Awaitable, Callable, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, Literal, TypeVar
 
 from outlay.client.messages import Client
 from outlay.errors import BudgetExhausted, ConfigError
-from outlay.modes import Mode
-from outlay.protocol import Effect, Rules, new_id
+from outlay.modes import CallVariable, Mode
+from outlay.protocol import Effect, new_id
 from outlay.scopes.path import ScopePath
 from outlay.scopes.process import Scopes
 from outlay.tools import notices
-from outlay.tools.gate import Gate, charge_message, refund
+from outlay.tools.charges import Charge, Unclaimed, charge_message, refund
+from outlay.tools.gate import Gate
 from outlay.tools.keys import KEY_PARAMETER, key_for
 from outlay.tools.known import KnownTools, Registry, Tool
 from outlay.tools.notices import ToolRefusal
@@ -43,6 +44,7 @@ class Operation:
     charge_ids: list[str] = field(default_factory=list)
     is_capped: bool = False  # an enforced tool cap applies, or might
     has_acted: bool = False  # an inner layer's call has returned
+    answers_model: bool = False  # a model asked for it, and will be given its result
     count: str = ""  # what the model is to be told of its tool budget
 
     @cached_property
@@ -69,6 +71,13 @@ class Operation:
         return self.effect != "read" and tool.name == self.tool.name
 
 
+def _can_stand(charge: Charge, path: ScopePath, operation: Operation) -> bool:
+    """Whether the charge made at the reply is the one that this layer would make."""
+    message = charge.message
+    is_same = (message["tool"], message["effect"]) == (operation.tool.name, operation.effect)
+    return is_same and not charge.is_past_cap and charge.path.scopes == path.scopes
+
+
 class Paused(Exception):
     """Raised around the outcome of a call that stopped before acting, and will be made again."""
 
@@ -82,13 +91,19 @@ class Tools:
     def __init__(self, scopes: Scopes, tracer: Tracer, declared: Registry) -> None:
         self.scopes, self.client, self.tracer = scopes, scopes.client, tracer
         self.known = KnownTools(declared)
-        self.gate = Gate(self.client, self.known)
-        self._running = ContextVar[Operation | None]("outlay_operation", default=None)
+        self._start_charging()
+        # A task that a tool starts keeps its key, but only the call itself covers other layers.
+        self._latest = ContextVar[Operation | None]("outlay_operation", default=None)
+        self._running = CallVariable[Operation]("outlay_running_operation")
         self._unguarded_run = new_id()
 
     def after_fork(self) -> None:
         self.known.after_fork()
-        self.gate.after_fork()
+        self._start_charging()  # the parent keeps the charges that it made
+
+    def _start_charging(self) -> None:
+        self.unclaimed = Unclaimed(self.client)
+        self.gate = Gate(self.client, self.known, self.unclaimed)
 
     async def perform(
         self,
@@ -110,24 +125,30 @@ class Tools:
             return await self._execute(free, layer, execute)
 
         path = await self.scopes.resolve(mode)
-        rules, known = await self.client.rules(mode), self.known
-        effect = known.classify(tool, rules)
+        known = self.known
+        effect = known.classify(tool, await self.client.rules(mode))
         operation = Operation(self.client, tool, effect, arguments, path.run_id, [layer])
-        self.gate.hand_over(path.run_id, tool.name)
+        claimed = self._claim(path, tool.name, call_id)
+        operation.answers_model = claimed is not None or layer == "framework"
+        if claimed and not _can_stand(claimed, path, operation):
+            self.unclaimed.give_back(claimed)
+            claimed = None
         with self._span(operation, call_id) as operation.span:
-            if effect != "read" and (refusal := await self._charge(mode, path, operation, rules)):
+            if effect != "read" and (refusal := await self._charge(mode, path, operation, claimed)):
                 return refusal
             # A model call that the tool makes is not the framework's, whatever tools it offers.
             with known.expecting() if known.dispatched_by_framework() else nullcontext():
                 return await self._execute(operation, layer, execute)
 
     async def skip(self, mode: Mode, name: str) -> None:
-        """A call will not run because its arguments are wrong, so the gate must not charge it."""
+        """A call will not run because its arguments are wrong, so its charge is given back."""
         if self.client.is_configured:
-            self.gate.hand_over((await self.scopes.resolve(mode)).run_id, name)
+            path = await self.scopes.resolve(mode)
+            if claimed := self._claim(path, name):
+                self.unclaimed.give_back(claimed)
 
     def running(self, asked_by: str) -> Operation:
-        if operation := self._running.get():
+        if operation := self._latest.get():
             return operation
         raise ConfigError(
             f"outlay.{asked_by}() works only while a tool runs. Put `@outlay.tool(effect=...)` on "
@@ -155,17 +176,26 @@ class Tools:
         rules = await self.client.rules(mode)
         return notices.budget_text(budget, rules, self.known.latest_offer(path.run_id))
 
+    def _claim(self, path: ScopePath, name: str, call_id: str | None = None) -> Charge | None:
+        if name in self.known.dispatched_by_framework():
+            return None  # the gate left this call alone, so any charge is some other loop's
+        return self.unclaimed.claim(path, name, call_id)
+
     async def _charge(
-        self, mode: Mode, path: ScopePath, operation: Operation, rules: Rules
+        self, mode: Mode, path: ScopePath, operation: Operation, claimed: Charge | None
     ) -> ToolRefusal | None:
-        tool, effect = operation.tool, operation.effect
-        charge = charge_message(tool.name, effect, operation.key)
-        decision = await self.client.decide(mode, charge, path)
+        tool, effect, rules = operation.tool, operation.effect, await self.client.rules(mode)
+        if claimed:
+            message, decision = claimed.message, claimed.decision
+        else:
+            message = charge_message(tool.name, effect, operation.key)
+            decision = await self.client.decide(mode, message, path)
         operation.span.set({"outlay.tool.key": operation.key})
         if decision["decision"] == "granted":
-            operation.charge_ids.append(decision.get("id", charge["id"]))
-            operation.is_capped = bool(decision.get("tools") or decision.get("failed_open"))
-            if rules["show_tool_budget"] and (budget := decision.get("tools")):
+            operation.charge_ids.append(message["id"])
+            budget = decision.get("tools")
+            operation.is_capped = bool(budget or decision.get("failed_open"))
+            if budget and operation.answers_model and rules["show_tool_budget"]:
                 offered = self.known.latest_offer(path.run_id, including=tool.name)
                 operation.count = notices.budget_text(budget, rules, offered)
             return None
@@ -178,16 +208,16 @@ class Tools:
         self, operation: Operation, layer: Layer, execute: Callable[[Operation], Awaitable[T]]
     ) -> T:
         is_outermost = operation.layers[0] == layer
-        token = self._running.set(operation)
+        token = self._latest.set(operation)
         try:
-            result = await execute(operation)
+            result: T = await self._running.during(operation, partial(execute, operation))
         except Paused as paused:
             outcome = paused.outcome
         else:
             operation.has_acted = True
             return result
         finally:
-            self._running.reset(token)
+            self._latest.reset(token)
         if not is_outermost:
             operation.layers.remove(layer)
         elif not operation.has_acted:

@@ -1,18 +1,19 @@
 """An agent's stream of messages, over a WebSocket or, in `lines.py`, as lines of JSON.
 
-A frame is a JSON array of messages, each with its `op`. They take effect in the order sent. Their
-replies come in that order too, in arrays: those that arrive together are answered together.
+A frame is a JSON object of messages by their ids, and each reply comes under its message's id. It
+may also be an array, whose replies come in arrays. Messages take effect in the order sent, and
+those that arrive together are answered together.
 """
 
 import asyncio
 import logging
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Iterable
 from contextlib import suppress
 from functools import reduce
 from operator import or_
-from typing import Annotated, Any
+from typing import Annotated, Any, TypeVar
 
-from msgspec import Meta, Raw, json
+from msgspec import Meta, Raw, Struct, json
 from starlette.websockets import WebSocket, WebSocketDisconnect, WebSocketState
 
 from outlay.protocol import MAX_FRAME_MESSAGES, MAX_MESSAGE_BYTES
@@ -22,13 +23,23 @@ from outlay_sidecar.service.dispatch import HANDLERS, UNREADABLE, dispatch_in_or
 
 log = logging.getLogger("outlay.api")
 
+T = TypeVar("T")
+
 MAX_FRAME_BYTES = 2 * MAX_MESSAGE_BYTES
 _INVALID_FRAME, _INTERNAL_ERROR = 1007, 1011  # WebSocket close codes
 
 _AnyMessage: Any = reduce(or_, HANDLERS)  # the union of their types
 _FRAME_LENGTH = Meta(max_length=MAX_FRAME_MESSAGES)
-_decode_messages = json.Decoder(Annotated[list[_AnyMessage], _FRAME_LENGTH]).decode
-_split_frame = json.Decoder(Annotated[list[Raw], _FRAME_LENGTH]).decode
+
+
+def _frame_decoder(item: Any) -> Callable[[bytes | str], Any]:
+    return json.Decoder(
+        Annotated[dict[str, item], _FRAME_LENGTH] | Annotated[list[item], _FRAME_LENGTH]
+    ).decode
+
+
+_decode_messages = _frame_decoder(_AnyMessage)
+_split_frame = _frame_decoder(Raw)
 _decode_message = json.Decoder(_AnyMessage).decode
 _encode = json.Encoder().encode
 
@@ -51,14 +62,17 @@ class Stream:
         self._loop = asyncio.get_running_loop()
         self._send, self._hang_up = send, hang_up
         self._inbox: list[Message | Problem] = []
+        self._ids: list[str | None] = []  # of those messages
         self._inbox_bytes = 0
 
     def take(self, frame: bytes | str) -> bool:
         """Queues a frame, and returns whether to stop reading until `answering` is done.
 
-        Raises one of UNREADABLE if the frame is not an array of messages.
+        Raises one of UNREADABLE if the frame is not an object or an array.
         """
-        self._inbox += _decode_frame(frame)
+        ids, messages = _decode_frame(frame)
+        self._ids += ids
+        self._inbox += messages
         self._inbox_bytes += len(frame)
         self.answering = self.answering or self._loop.create_task(self._answer_all())
         return len(self._inbox) >= MAX_FRAME_MESSAGES or self._inbox_bytes >= MAX_MESSAGE_BYTES
@@ -66,22 +80,38 @@ class Stream:
     async def _answer_all(self) -> None:
         try:
             while self._inbox:
-                messages, self._inbox, self._inbox_bytes = self._inbox, [], 0
-                await self._send(_encode(await dispatch_in_order(self._service, messages)))
+                ids, messages = self._ids, self._inbox
+                self._ids, self._inbox, self._inbox_bytes = [], [], 0
+                replies = await dispatch_in_order(self._service, messages)
+                for frame in _frames_of(ids, replies):
+                    await self._send(_encode(frame))
         except Exception:
-            # The agent matches replies to messages by position, so none may be skipped.
+            # The agent then sends again whatever was not answered.
             log.exception("A message could not be answered, so its connection is closed.")
             await self._hang_up()
         finally:
             self.answering = None
 
 
-def _decode_frame(frame: bytes | str) -> Sequence[Message | Problem]:
+def _decode_frame(frame: bytes | str) -> tuple[Iterable[str | None], Iterable[Message | Problem]]:
     """A message that cannot be read becomes its Problem, and spoils none of the others."""
     try:
-        return _decode_messages(frame)
+        return _ids_and_items(_decode_messages(frame))
     except UNREADABLE:
-        return [_decode_or_problem(each) for each in _split_frame(frame)]
+        ids, encoded = _ids_and_items(_split_frame(frame))
+        return ids, map(_decode_or_problem, encoded)
+
+
+def _ids_and_items(frame: dict[str, T] | list[T]) -> tuple[Iterable[str | None], Iterable[T]]:
+    return (frame, frame.values()) if isinstance(frame, dict) else ([None] * len(frame), frame)
+
+
+def _frames_of(ids: list[str | None], replies: list[Struct]) -> Iterable[object]:
+    by_id = dict(zip(ids, replies, strict=True))
+    if by_id.pop(None, None) is None:
+        return (by_id,)
+    in_order = [reply for its_id, reply in zip(ids, replies, strict=True) if its_id is None]
+    return filter(None, (by_id, in_order))
 
 
 def _decode_or_problem(encoded: Raw) -> Message | Problem:

@@ -17,7 +17,7 @@ from outlay.modes import ASYNC
 from outlay.runtime import runtime
 from outlay.tools.keys import KEY_PARAMETER
 from outlay.tools.known import Tool, annotated_effect
-from outlay.tools.notices import ToolRefusal
+from outlay.tools.notices import ToolRefusal, with_count
 from outlay.tools.operations import Operation, Paused
 
 _MAX_PAGES = 100
@@ -72,7 +72,7 @@ async def _call_tool(session: Any, request: Any, send: Callable[[Any], Awaitable
             raise Paused(result)
         if _as_json(result, only={"meta", "_meta"}).get("_meta", {}).get("duplicate") is True:
             operation.refund("duplicate")
-        return result
+        return _with_count(result, operation.count_for("mcp"))
 
     call = _as_json(request)["params"]
     tool = await _describe(session, call["name"])
@@ -90,6 +90,14 @@ def _with_key(request: Any, key: str) -> Any:
     message = _as_json(request)
     message["params"]["_meta"] = {KEY_PARAMETER: key} | message["params"].get("_meta", {})
     return type(request).model_validate(message)
+
+
+def _with_count(result: Any, count: str) -> Any:
+    """The count goes at the end of the last block, since many clients send on only one."""
+    blocks = getattr(result, "content", None)
+    if count and blocks and blocks[-1].type == "text":
+        blocks[-1].text = with_count(blocks[-1].text, count)
+    return result
 
 
 async def _describe(session: Any, name: str) -> Tool:

@@ -5,69 +5,52 @@ request this is, so that all of the SDK's endpoints are accounted for, on any ho
 """
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from functools import partial
 from typing import Any
 
 from outlay.calls.attempt import BAGGAGE_PREFIX, Attempt, Sender
 from outlay.calls.guard import guard
 from outlay.errors import OutlayError
 from outlay.formats import routes
-from outlay.modes import Mode
+from outlay.modes import CallVariable, Mode
 from outlay.runtime import AgentCaller, runtime
 
 # The httpx extension in which an SDK's hook leaves a request's `Sender`.
 SENDER = "outlay.sender"
 
-_sending: ContextVar["_Sending | None"] = ContextVar("outlay_sending", default=None)
+_sending = CallVariable["HookedAttempt"]("outlay_sending")
 _claim: ContextVar[tuple[str, Sender] | None] = ContextVar("outlay_claim", default=None)
-_is_under_retries: ContextVar[bool] = ContextVar("outlay_is_under_retries", default=False)
+_is_under_retries = CallVariable[bool]("outlay_is_under_retries")
 
 
 class HookedAttempt(Attempt):
     """An attempt that a hook has caught in this process."""
 
+    first_sender: Sender  # as the SDK's hook gave it, before any rewriting
     # What the first transmission came to, for the hook that sees a transport repeat it.
-    was_transmitted = False
     outcome: BaseException | int | None = None
 
     def guard(self) -> Any:
         """A coroutine that gives the library's response."""
         return guard(self, AgentCaller(runtime))
 
-    def sending(self) -> "_Sending":
-        return _Sending(self)
+    def while_sending(self, send: Callable[[], Awaitable[Any]]) -> Awaitable[Any]:
+        """Tells the hooks in the libraries further down that this request is guarded already."""
+        self.first_sender = self.sender
+        if (context := _without_our_baggage()) is not None:
+            send = partial(_in_otel_context, context, send)
+        return _sending.during(self, send)
 
     def to_raise(self, refusal: OutlayError) -> BaseException:
         return carry_refusal(refusal)
 
 
-class _Sending:
-    """Tells the hooks in the libraries further down that this request is guarded already."""
-
-    __slots__ = ("_baggage_token", "_token", "attempt", "sender")
-
-    def __init__(self, attempt: HookedAttempt) -> None:
-        self.attempt: HookedAttempt | None = attempt
-        self.sender = attempt.sender
-
-    def __enter__(self) -> None:
-        self._token = _sending.set(self)
-        self._baggage_token = _hide_baggage()
-
-    def __exit__(self, *error: object) -> None:
-        # A task that was started meanwhile has a copy of the context, and must not stay exempt.
-        self.attempt = None
-        if self._baggage_token is not None:
-            sys.modules["opentelemetry.context"].detach(self._baggage_token)
-        _sending.reset(self._token)
-
-
 def attempt_under_way() -> HookedAttempt | None:
     """The request to a provider that a hook further up is sending."""
-    above = _sending.get()
-    return above.attempt if above else None
+    return _sending.get()
 
 
 @contextmanager
@@ -85,7 +68,7 @@ def sender_of(method: str, host: str, path: str, sender: Sender | None = None) -
     if sender is None and (claim := _claim.get()) and claim[0] == path:
         sender = claim[1]
     above = _sending.get()
-    if above and above.attempt and (sender is None or sender is above.sender):
+    if above and (sender is None or sender is above.first_sender):
         return None
     if sender is None and (provider := routes.recognise(method, host, path) or _background(path)):
         return Sender(provider, is_sdk=False)
@@ -99,8 +82,8 @@ def _background(path: str) -> str | None:
     return call.reply.request.provider if call else None
 
 
-def _hide_baggage() -> Any:
-    """Take Outlay's members out of the context, where an instrumentor below would find them."""
+def _without_our_baggage() -> Any:
+    """OpenTelemetry's context less Outlay's members, which an instrumentor below would send."""
     api = sys.modules.get("opentelemetry.baggage")
     if api is None or not hasattr(api, "remove_baggage"):
         return None
@@ -108,7 +91,21 @@ def _hide_baggage() -> Any:
     for name in api.get_all():
         if name.startswith(BAGGAGE_PREFIX):
             cleaned = api.remove_baggage(name, cleaned)
-    return None if cleaned is None else sys.modules["opentelemetry.context"].attach(cleaned)
+    return cleaned
+
+
+async def _in_otel_context(context: Any, send: Callable[[], Awaitable[Any]]) -> Any:
+    api = sys.modules["opentelemetry.context"]
+    before = api.get_current()
+    try:
+        try:
+            api.attach(context)
+            return await send()
+        finally:
+            api.attach(before)
+    except BaseException:
+        api.attach(before)  # the line above may be the one that was interrupted
+        raise
 
 
 class _CarriedRefusal(BaseException):
@@ -125,11 +122,8 @@ def carry_refusal(refusal: OutlayError) -> BaseException:
 
 async def above_retries(mode: Mode, original: Any, /, *args: Any, **kwargs: Any) -> Any:
     """A hook for a function above an SDK's retries, where a carried refusal is raised as itself."""
-    token = _is_under_retries.set(True)
     try:
-        return await mode.call(original, *args, **kwargs)
+        return await _is_under_retries.during(True, partial(mode.call, original, *args, **kwargs))
     except _CarriedRefusal as carried:
         refusal = carried.refusal
-    finally:
-        _is_under_retries.reset(token)
     raise refusal

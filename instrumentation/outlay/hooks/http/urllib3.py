@@ -4,7 +4,7 @@ import json
 import re
 import sys
 from collections.abc import Iterator
-from contextvars import ContextVar
+from functools import partial
 from types import ModuleType
 from typing import Any
 
@@ -14,7 +14,7 @@ from outlay.calls.attempt import Form, Sender, host_and_path, read_upload
 from outlay.calls.replies import ReplyReader
 from outlay.hooks.http.sending import HookedAttempt, sender_of
 from outlay.hooks.patching import Patcher
-from outlay.modes import BLOCKING, run_blocking
+from outlay.modes import BLOCKING, CallVariable, run_blocking
 
 PARAMETERS = (
     *("method", "url", "body", "headers", "retries", "redirect", "assert_same_host"),
@@ -23,7 +23,7 @@ PARAMETERS = (
 CHUNK_BYTES = 1 << 16
 FORM_FIELD = re.compile(rb'form-data; name="([^"]*)"\r\n\r\n(.*?)\r\n--', re.DOTALL)
 
-_under_way: ContextVar[tuple[Any, str] | None] = ContextVar("outlay_urlopen", default=None)
+_under_way = CallVariable[tuple[Any, str]]("outlay_urlopen")
 
 
 class _Retry(BaseException):
@@ -50,11 +50,7 @@ def _urlopen(original: Any, pool: Any, /, *args: Any, **kwargs: Any) -> Any:
         return original(pool, *args, **kwargs)
 
     def send(options: dict[str, Any]) -> Any:
-        token = _under_way.set((pool, target))
-        try:
-            return original(pool, **options)
-        finally:
-            _under_way.reset(token)
+        return _under_way.during((pool, target), partial(BLOCKING.call, original, pool, **options))
 
     options["headers"] = options.get("headers") or pool.headers
     while True:
@@ -85,12 +81,12 @@ class Urllib3Attempt(HookedAttempt):
         return Form(texts, len(content), content.count(b'"; filename="'))
 
     async def send(self) -> Any:
-        return self._send(self._options | {"headers": self._as_spelt(self.headers)})
+        return await self._send(self._options | {"headers": self._as_spelt(self.headers)})
 
     async def send_instead(self, content: bytes, url: str | None = None) -> Any:
         headers = self._as_spelt({**self.headers, "content-length": str(len(content))})
         changes = {"body": content, "url": url or self.url, "headers": headers}
-        return self._send(self._options | changes)
+        return await self._send(self._options | changes)
 
     def _as_spelt(self, headers: Any) -> dict[str, str]:
         names = self._options["headers"]

@@ -48,7 +48,7 @@ async def _handshake(
     provider, model, wire_format = found
     request = Request(provider, "GET", uri.host, uri.path, {"model": model}, runtime.memory, seen)
     try:
-        call, _ = await Call.begin(mode, AgentCaller(runtime), request, wire_format)
+        call = await Call.begin(mode, AgentCaller(runtime), request, wire_format)
     except OutlayError as refusal:
         if mode.blocking:
             raise
