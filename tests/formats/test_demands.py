@@ -17,7 +17,7 @@ COMPACT = {"edits": [{"type": "compact_20260112", "trigger": {"value": 50_000}}]
     [
         ("chat", {"max_tokens": 9, "n": 3}, {}, {"output_limit": 9, "candidates": 3}),
         ("chat", {"max_tokens": 9, "max_completion_tokens": 90}, {}, {"output_limit": 90}),
-        ("chat", {"max_tokens": -1}, {}, {"output_limit": None, "lowest_output_limit": 1}),
+        ("chat", {"max_tokens": -1}, {}, {"output_limit": None, "lowest_output_limit": 16}),
         (
             "chat",
             {"max_completion_tokens": 9},

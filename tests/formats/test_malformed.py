@@ -31,7 +31,9 @@ BODY = {
     "prompt": "Hi",
     "instances": [{"content": "Hi"}],
     "tools": TOOLS,
-    "toolConfig": {"tools": [{"toolSpec": {"name": "a"}}]},
+    "toolConfig": {"tools": [{"toolSpec": {"name": "a"}}], "toolChoice": {"any": {}}},
+    "tool_choice": {"type": "any", "allowed_tools": {"mode": "required", "tools": [{}]}},
+    "reasoning": {"max_tokens": 9, "effort": "low"},
     "generationConfig": {"maxOutputTokens": 9},
     "thinking": {"budget_tokens": 9},
     "fallbacks": [{"model": "m"}],
@@ -81,6 +83,7 @@ def test_a_malformed_request_gives_a_demand_that_the_sidecar_accepts(endpoint):
         if "lowest_output_limit" in exchange.demand:
             sent.append(exchange.limited(1_024))
         wire_format.count_request(request)
+        assert isinstance(exchange.forced_tool, str | None)
         assert all(isinstance(each, dict) for each in sent)
         assert all(isinstance(name, str) for name in wire_format.offered_tools(request))
 

@@ -52,9 +52,93 @@ def test_a_thread_keeps_the_tools_of_its_first_request():
     [
         ("messages", {"thread": {"type": "continue", "previous_message_id": "unseen"}}),
         ("responses", {"prompt": {"id": "pmpt_1"}}),
+        ("messages", {"tools": [{"type": "browser_toolset_20260801"}]}),
+        ("chat", {"preset": "support"}),
+        ("responses", {"previous_response_id": "r1"}),
+        ("responses", {"conversation": "c1"}),
+        ("responses", {"agent_reference": {"name": "support"}}),
+        ("interactions", {"tools": [{"type": "computer_use"}]}),
+        ("interactions", {"previous_interaction_id": "r1"}),
+        ("gemini", {"tools": [{"computerUse": {}}]}),
         ("gemini", {"cachedContent": "cachedContents/1"}),
         ("converse", {"promptVariables": {}}),
     ],
 )
 def test_the_provider_may_keep_tools_that_the_request_does_not_list(endpoint, body):
     assert Exchange(endpoint, body).offered_tools == ["*"]
+
+
+def test_a_tool_that_a_message_defines_is_on_offer():
+    added = {"type": "tool_addition", "tool": {"definition": {"name": "pay"}}}
+    beta = {"anthropic-beta": "other,inline-tools-2026-09-15"}
+    exchange = Exchange("messages", {"messages": [user([added])]}, headers=beta)
+    assert exchange.offered_tools == ["pay"]
+
+
+def test_claudes_own_tools_are_on_offer_through_converse():
+    extra = {"tools": [{"type": "bash_20250124", "name": "bash"}]}
+    body = {"messages": [], "additionalModelRequestFields": extra}
+    assert Exchange("converse", body).offered_tools == ["bash"]
+
+
+def function(name):
+    return {"type": "function", "function": {"name": name}}
+
+
+def offering(endpoint, names, choice):
+    """A body that offers these tools, with a choice among them in the endpoint's own words."""
+    named = [{"name": name} for name in names]
+    functions = [{"type": "function"} | tool for tool in named]
+    match endpoint:
+        case "chat":
+            return {"tools": list(map(function, names)), "tool_choice": choice}
+        case "responses":
+            return {"tools": functions, "tool_choice": choice}
+        case "messages" | "invoke":
+            body = {"anthropic_version": "1", "messages": [user("Hi")]}
+            return body | {"tools": named, "tool_choice": choice}
+        case "gemini":
+            config = {"function_calling_config": choice}
+            return {"tools": [{"functionDeclarations": named}], "toolConfig": config}
+        case "interactions":
+            return {"tools": functions, "generation_config": {"tool_choice": choice}}
+    tools = [*({"toolSpec": tool} for tool in named), {"cachePoint": {}}]
+    return {"toolConfig": {"tools": tools, "toolChoice": choice}}
+
+
+# The choices that name the tool `a`, that require some tool, and that leave the model free.
+CHOICES = {
+    "chat": (function("a"), "required", {"allowed_tools": {"tools": [function("a")]}}),
+    "responses": ({"type": "function", "name": "a"}, "required", "auto"),
+    "messages": ({"type": "tool", "name": "a"}, {"type": "any"}, {"type": "auto"}),
+    "invoke": ({"type": "tool", "name": "a"}, {"type": "any"}, None),
+    "gemini": (
+        {"mode": "ANY", "allowedFunctionNames": ["a"]},
+        {"mode": "any"},
+        {"mode": "VALIDATED", "allowedFunctionNames": ["a"]},
+    ),
+    "interactions": ({"allowed_tools": {"mode": "any", "tools": ["a"]}}, "any", "auto"),
+    "converse": ({"tool": {"name": "a"}}, {"any": {}}, {"auto": {}}),
+}
+
+
+@pytest.mark.parametrize("endpoint", CHOICES)
+def test_a_tool_is_forced_only_if_the_model_has_no_other_choice(endpoint):
+    def forced(names, choice):
+        return Exchange(endpoint, offering(endpoint, names, choice)).forced_tool
+
+    named, required, free = CHOICES[endpoint]
+    assert (forced("ab", named), forced("a", required)) == ("a", "a")
+    assert (forced("ab", required), forced("a", free), forced("b", named)) == (None, None, None)
+
+
+def test_the_older_function_call_forces_a_tool_too():
+    body = {"functions": [{"name": "a"}, {"name": "b"}], "function_call": {"name": "b"}}
+    assert Exchange("chat", body).forced_tool == "b"
+
+
+def test_a_hosted_tool_is_another_choice_and_is_never_the_forced_one():
+    search = {"type": "web_search_1", "name": "web_search"}
+    for tools in ([search], [search, {"name": "a"}]):
+        body = {"tools": tools, "tool_choice": {"type": "any"}}
+        assert Exchange("messages", body).forced_tool is None

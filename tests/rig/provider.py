@@ -136,6 +136,9 @@ class Provider:
         """A stored response by its id; anything else gets a queued answer, or an empty list."""
         stored = re.search(r"/responses/resp_(\w+)", request.path)
         for turn in self.billed if stored else ():
+            if turn.id == stored[1] and "stream=true" in request.query:
+                events = provider_openai.events_of(turn)
+                return Answer(), Outcome(events=events, framing="named-sse")
             if turn.id == stored[1]:
                 return Answer(), Outcome(body=provider_openai.response_of(turn))
         with self._lock:

@@ -69,18 +69,24 @@ def _streamed(request, turn, kind, steps):
 
 def responses(request, answer):
     turn = take_turn(request, answer, limit=request.body.get("max_output_tokens"))
+    if request.body.get("stream"):
+        return Outcome(turn, events=events_of(turn), framing="named-sse")
+    queued = _begun(turn) | {"status": "queued", "background": True}
+    return Outcome(turn, queued if request.body.get("background") else response_of(turn))
+
+
+def _begun(turn):
+    unfinished = {"status": "in_progress", "output": [], "usage": None, "incomplete_details": None}
+    return response_of(turn) | unfinished
+
+
+def events_of(turn):
     done = response_of(turn)
-    begun = done | {"status": "in_progress", "output": [], "usage": None}
-    begun["incomplete_details"] = None
-    if not request.body.get("stream"):
-        queued = begun | {"status": "queued", "background": True}
-        return Outcome(turn, queued if request.body.get("background") else done)
-    events = [{"type": "response.created", "response": begun}]
+    events = [{"type": "response.created", "response": _begun(turn)}]
     for index, item in enumerate(done["output"]):
         events += _item_events(turn, index, item)
     events.append({"type": f"response.{done['status']}", "response": done})
-    numbered = [event | {"sequence_number": number} for number, event in enumerate(events)]
-    return Outcome(turn, events=numbered, framing="named-sse")
+    return [event | {"sequence_number": number} for number, event in enumerate(events)]
 
 
 def response_of(turn):

@@ -62,7 +62,7 @@ class ChoicesReply(Reply):
 
     def __init__(self, request: Request) -> None:
         super().__init__(request)
-        self._streamed = StreamedCalls(request.body, self._sightings)
+        self._streamed = StreamedCalls(request.body)
 
     def hides(self, event: Any) -> bool:
         has_only_usage = bool(obj(event).get("usage")) and not event.get("choices")

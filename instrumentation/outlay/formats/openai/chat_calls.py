@@ -72,8 +72,8 @@ class _Call:
 
 
 class StreamedCalls:
-    def __init__(self, body: Json, sightings: Sightings) -> None:
-        self._body, self._sightings = body, sightings
+    def __init__(self, body: Json) -> None:
+        self._body, self._sightings = body, Sightings()
         # The latest call at each place: the choice, the field and the index.
         self._latest: dict[tuple[str, str, int | None], _Call] = {}
 
