@@ -16,7 +16,12 @@ _API_VERSION = re.compile(r"api-version=(\d{4}-\d\d)")
 _AZURE_NEWER_FIELDS = "2024-09"
 _FOUNDRY_HOSTS = (".models.ai.azure.com", ".inference.ai.azure.com")
 _DATABRICKS_HOSTS = (".databricks.com", ".azuredatabricks.net")
-_BUDGET_FIELDS = ("thinking_budget", "thinking_token_budget", "reasoning_effort")
+_BUDGET_FIELDS = (
+    "thinking_budget",
+    "thinking_token_budget",
+    "thinking_budget_tokens",
+    "reasoning_effort",
+)
 _SHORTEST_FIELDS = ("min_tokens", "min_completion_tokens")
 
 
