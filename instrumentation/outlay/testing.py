@@ -31,6 +31,7 @@ class Rehearsal:
     run_id: str
     _port: int
     _token: str = field(repr=False)
+    _refused: Path = field(repr=False)
 
     def record(self) -> dict[str, Any]:
         """The run so far, as `outlay show --json` gives it."""
@@ -52,15 +53,12 @@ class Rehearsal:
     @property
     def charged_tools(self) -> list[str]:
         """The tool of each call that spent budget, in order."""
-        return self._tools_in("tool_call")
+        return [row["tool"] for row in self.record()["audit"] if row["event"] == "tool_call"]
 
     @property
     def refused_tools(self) -> list[str]:
-        return self._tools_in("refused")
-
-    def _tools_in(self, event: str) -> list[str]:
-        rows = self.record()["audit"]
-        return [row["tool"] for row in rows if row["event"] == event and "tool" in row]
+        """The tool of each call that was refused, in order."""
+        return [json.loads(line) for line in self._refused.read_text().splitlines()]
 
 
 @pytest.fixture
@@ -85,8 +83,11 @@ def outlay_rehearsal(
             checked, token = checked_limits(limits), os.urandom(16).hex()
             text = Path(policy).read_text(encoding="utf-8") if policy else ""
             settings = {"policy": text, "origin": str(policy), "approve": approve, "token": token}
-            port = stack.enter_context(_sidecar(settings, tmp_path_factory.mktemp("outlay")))
-            return Rehearsal(stack.enter_context(_guarded_run(port, checked)), port, token)
+            home = tmp_path_factory.mktemp("outlay")
+            (refused := home / "refused-tools").touch()
+            port = stack.enter_context(_sidecar(settings | {"refused": str(refused)}, home))
+            run_id = stack.enter_context(_guarded_run(port, checked))
+            return Rehearsal(run_id, port, token, refused)
 
         yield start
 

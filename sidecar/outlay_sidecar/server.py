@@ -33,6 +33,7 @@ class Options:
     token: str | None = None
     admin_token: str | None = None
     ledger_metrics: bool = True
+    takes_flags: bool = False  # see Service
 
 
 class _Server(uvicorn.Server):
@@ -76,7 +77,8 @@ async def running(options: Options, sock: socket.socket) -> AsyncIterator[Servic
 
         telemetry = Telemetry(ledger, options.policy, options.ledger_metrics)
         await stack.enter_async_context(telemetry.running())
-        service = Service(ledger, options.policy, telemetry, partial(read_tree, ledger.reader))
+        tree_of = partial(read_tree, ledger.reader)
+        service = Service(ledger, options.policy, telemetry, tree_of, options.takes_flags)
         stack.callback(asyncio.create_task(BackgroundWork(service).run()).cancel)
 
         access = Access(options.token, options.admin_token)

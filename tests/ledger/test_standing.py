@@ -139,8 +139,9 @@ def test_a_shadow_budget_records_but_never_refuses_delays_or_alters(ledger):
     agent.settle(holds[0], 90)
     agent.settle(holds[1], 90)
     assert agent.reserve(1)["decision"] == "granted"
-    assert agent.events() == ["would_refuse", "model_call", "model_call", "would_refuse"]
-    assert agent.sidecar.run("r")["status"] == "running"
+    assert agent.events() == ["model_call", "model_call", "would_refuse"]
+    run = agent.sidecar.run("r")
+    assert (run["status"], run["audit"][-1]["count"]) == ("running", 2)
 
 
 def test_a_grant_tops_up_this_window_only_and_once(ledger):

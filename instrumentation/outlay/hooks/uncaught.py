@@ -39,8 +39,30 @@ def _report_refusals(error: BaseException) -> BaseException | None:
     refusals, rest = BaseExceptionGroup("", [error]).split(errors.OutlayError)
     if refusals:
         for sentence in dict.fromkeys(_sentences(refusals)):
+            if not is_first_to_print(sentence, os.environ.get("OUTLAY_PRINTED", "")):
+                sentence = f"{sentence.partition(':')[0]} was not caught. The reason is above."
             print(f"outlay: {sentence}", file=sys.stderr)
     return rest.exceptions[0] if rest else None
+
+
+def is_first_to_print(sentence: str, folder: str) -> bool:
+    """False if `outlay run`, or one of its processes, has printed this on the same stderr.
+
+    They tell each other by making a file in the run's folder, which only one of them can do.
+    """
+    if not folder:
+        return True
+    from hashlib import sha256
+
+    try:
+        stream = os.fstat(sys.stderr.fileno())
+        name = sha256(ascii((stream.st_dev, stream.st_ino, sentence)).encode()).hexdigest()
+        os.close(os.open(f"{folder}/{name}", os.O_CREAT | os.O_EXCL, 0o600))
+    except FileExistsError:
+        return False
+    except (OSError, ValueError, AttributeError):  # the folder has gone, or stderr is not a file
+        pass
+    return True
 
 
 def _sentences(error: BaseException) -> list[str]:

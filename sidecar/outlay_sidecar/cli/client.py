@@ -12,6 +12,7 @@ from urllib.parse import quote
 from outlay.errors import ConfigError, OutlayError, SidecarUnavailable
 from outlay.settings import DEFAULT_TIMEOUT_S, Settings, variable
 from outlay_sidecar.cli.options import policy_path
+from outlay_sidecar.schema.flags import PolicyFlags
 
 if TYPE_CHECKING:  # it is slow to import, and `outlay --help` has no use for it
     import httpx2
@@ -31,31 +32,40 @@ class Sidecar(NamedTuple):
 
 
 @contextmanager
-def find_sidecar(policy: Path | None, for_agents: bool = False) -> Iterator[Sidecar]:
+def find_sidecar(
+    policy: Path | None, flags: PolicyFlags | None = None, for_agents: bool = False
+) -> Iterator[Sidecar]:
     """Use the sidecar at OUTLAY_URL, or run an embedded one for the length of the block.
 
     Only one that is `for_agents` exports the ledger's metrics, so that other commands never wait
     for a collector.
     """
     if url := variable("OUTLAY_URL"):
-        if policy:
-            raise ConfigError(
-                "--policy cannot apply, because the sidecar at OUTLAY_URL has its own policy: "
-                "give the file to `outlay serve`, or unset OUTLAY_URL"
-            )
+        # Whoever holds only the agents' token must not be able to loosen the owner's policy.
+        if names := ["--policy"] * bool(policy) + (flags.names if flags else []):
+            raise ConfigError(_cannot_apply(names))
         given = Settings.from_environment()
         yield Sidecar(url, given.token, variable("OUTLAY_ADMIN_TOKEN"), timeout_s=given.timeout_s)
         return
 
     from outlay_sidecar.embedded.sidecar import embedded_sidecar
-    from outlay_sidecar.policy import PolicySource, load_policy
+    from outlay_sidecar.policy import Policy, PolicySource, load_policy, with_flags
 
     logging.basicConfig(format="outlay: %(message)s")
     # The policy is read only once, or an agent that edits files could raise its own caps.
     path = policy_path(policy)
-    source = PolicySource.of(load_policy(path)) if path else PolicySource(None)
+    loaded = load_policy(path) if path else Policy()
+    source = PolicySource.of(with_flags(loaded, flags) if flags else loaded)
     with embedded_sidecar(source, variable("OUTLAY_REDIS_URL"), for_agents) as embedded:
         yield Sidecar(embedded.url, None, embedded.admin_token, embedded.load_prices)
+
+
+def _cannot_apply(flags: list[str]) -> str:
+    mend = "change the policy of that `outlay serve`, or unset OUTLAY_URL"
+    if variable("OUTLAY_SCOPE"):
+        mend = "inside a run, only the outermost `outlay run` or `outlay serve` sets the policy"
+    cause = "the sidecar at OUTLAY_URL has its own policy"
+    return f"{', '.join(flags)} cannot apply, because {cause}: {mend}"
 
 
 @contextmanager

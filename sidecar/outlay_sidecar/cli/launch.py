@@ -1,24 +1,19 @@
-"""Starts someone else's program with the guard in it, and waits for it as a shell would.
-
-The program stays in this process group. So it keeps the terminal, and whatever stops or kills the
-group reaches it too.
-"""
+"""Prepares to start someone else's program with the guard in it."""
 
 import json
 import os
 import re
 import shutil
-import signal
 import subprocess
-import sys
 import tempfile
-import threading
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
 from pathlib import Path
 
 from outlay.errors import ConfigError
 from outlay.protocol import Scope
+from outlay.settings import variable
 from outlay_sidecar.embedded.paths import private_folder
 from outlay_sidecar.payload import payload_version, write_payload
 
@@ -32,12 +27,6 @@ _IS_GUARDED = "import sys; sys.exit('outlay.startup' not in sys.modules)"
 
 # With either of these, an agent could raise its own caps.
 _OWNER_ONLY = ("OUTLAY_ADMIN_TOKEN", "OUTLAY_REDIS_URL")
-
-_KEYBOARD_SIGNALS = {signal.SIGINT, signal.SIGQUIT}
-_FORWARDED = _KEYBOARD_SIGNALS | {signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2}
-# The program would inherit these as ignored, unless they are reset.
-_IGNORED_BY_PYTHON = (signal.SIGPIPE, signal.SIGXFSZ)
-_SI_KERNEL = 0x80  # Linux's si_code for a signal from the kernel, as a terminal's are
 
 
 def service_name(command: Sequence[str]) -> str:
@@ -116,7 +105,20 @@ def boot_folder() -> Path:
     return payload / "boot"
 
 
-def agent_environment(*, url: str, scopes: list[Scope], service: str, boot: Path) -> dict[str, str]:
+@contextmanager
+def printed_folder() -> Iterator[str]:
+    """Where the run's processes note the refusals that they print. Nested runs share one."""
+    with ExitStack() as stack:
+        folder = variable("OUTLAY_PRINTED")
+        with suppress(OSError):  # with no folder, a refusal may be printed twice
+            temporary = partial(tempfile.TemporaryDirectory, ignore_cleanup_errors=True)
+            folder = folder or stack.enter_context(temporary(prefix="outlay-"))
+        yield folder
+
+
+def agent_environment(
+    *, url: str, scopes: list[Scope], service: str, boot: Path, printed: str
+) -> dict[str, str]:
     """The variables that put a program, and all that it starts, in the last of `scopes`."""
     environment = {name: value for name, value in os.environ.items() if name not in _OWNER_ONLY}
     own_path = environment.get("PYTHONPATH")
@@ -126,54 +128,6 @@ def agent_environment(*, url: str, scopes: list[Scope], service: str, boot: Path
         "OUTLAY_RUN_ID": scopes[-1]["id"],
         "OUTLAY_SCOPE": json.dumps(scopes),
         "OUTLAY_DEFAULT_SERVICE": service,
+        "OUTLAY_PRINTED": printed,
         "PYTHONPATH": os.pathsep.join([str(boot), *others]),
     }
-
-
-@contextmanager
-def signals_blocked() -> Iterator[None]:
-    """Block the signals that are meant for the program, so that they do not end this process."""
-    before = signal.pthread_sigmask(signal.SIG_BLOCK, _FORWARDED)
-    try:
-        yield
-    finally:
-        for late in signal.sigpending() & _FORWARDED:
-            signal.sigwait({late})
-        signal.pthread_sigmask(signal.SIG_SETMASK, before)
-
-
-def run_to_end(command: list[str], environment: Mapping[str, str]) -> int:
-    """Run a program under `signals_blocked`, and return its exit code as a shell would."""
-    if early := signal.sigpending() & _FORWARDED:
-        return 128 + int(min(early))
-    pid = os.posix_spawnp(
-        command[0], command, environment, setsigmask=(), setsigdef=_IGNORED_BY_PYTHON
-    )
-    ended = threading.Event()
-    forwarder = threading.Thread(target=_forward_signals, args=(pid, ended), daemon=True)
-    forwarder.start()
-    exit_code = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
-    ended.set()
-    os.kill(os.getpid(), signal.SIGUSR1)  # wakes the forwarder
-    forwarder.join()
-    return exit_code if exit_code >= 0 else 128 - exit_code
-
-
-def _forward_signals(pid: int, until: threading.Event) -> None:
-    while True:
-        signum, from_terminal = _next_signal()
-        if until.is_set():
-            return
-        # The terminal has already signalled the whole group. A second Ctrl-C would interrupt the
-        # program's clean-up.
-        if not (from_terminal and signum in _KEYBOARD_SIGNALS):
-            with suppress(ProcessLookupError):
-                os.kill(pid, signum)
-
-
-def _next_signal() -> tuple[int, bool]:
-    """A signal, and whether the terminal sent it. That is a guess on macOS, which does not say."""
-    if sys.platform == "darwin":
-        return signal.sigwait(_FORWARDED), os.isatty(0)
-    received = signal.sigwaitinfo(_FORWARDED)
-    return received.si_signo, received.si_code == _SI_KERNEL

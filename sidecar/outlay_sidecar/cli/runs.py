@@ -92,6 +92,8 @@ def _audit_row(row: _Json) -> list[str]:
         details.append("cut short")
     if row.get("limit"):
         details.append(_limit_reached(row))
+    if "count" in row:
+        details.append(f"{row['count']:,} times since {formatting.local_time(row['first_at'])}")
     details += [f"{key}: {row[key]}" for key in ("key", "who", "why") if row.get(key)]
     time = formatting.local_time(row["at"])
     return [time, row["event"], row.get("scope", ""), "; ".join(details)]

@@ -45,7 +45,7 @@ def embedded_sidecar(
         listener.bind(str(path))
         # Agents reach the same socket. The token is what keeps them from raising their caps.
         admin_token = secrets.token_urlsafe()
-        options = Options(store_url, policy, None, admin_token, ledger_metrics)
+        options = Options(store_url, policy, None, admin_token, ledger_metrics, takes_flags=True)
         with _serving(options, listener) as load_prices:
             yield EmbeddedSidecar(f"unix://{path}", admin_token, load_prices)
 

@@ -22,10 +22,10 @@ _REPLICA_WAIT_MS = 800
 RECOUNT_S = 2.0  # how often the replicas are counted
 
 # These make up one function library. Later files use the local functions of earlier ones.
-_INCLUDES = ("batch", "tallies", "audit", "accounts", "caps", "refusals")
+_INCLUDES = ("batch", "tallies", "audit", "accounts", "caps", "pauses", "launches", "refusals")
 _OPERATIONS = (
     *("reserve", "settle", "release", "renew", "charge"),
-    *("open", "close", "remaining", "grant", "approvals", "due"),
+    *("open", "close", "remaining", "grant", "approvals", "due", "watch"),
 )
 _LUA = b"".join(
     files(__package__).joinpath(f"lua/{name}.lua").read_bytes()

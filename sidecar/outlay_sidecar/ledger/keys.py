@@ -60,6 +60,9 @@ class Shard:
     def call(self, call_id: str) -> str:
         return f"{self._prefix}call:{call_id}"
 
+    def launch(self, launch_id: str) -> str:
+        return f"{self._prefix}launch:{launch_id}"
+
     def grant(self, grant_id: str) -> str:
         return f"{self._prefix}grant:{grant_id}"
 

@@ -19,10 +19,24 @@ from outlay_sidecar.ledger.client import ID_HAS_ENDED, RedisClient
 from outlay_sidecar.ledger.keys import OWN_FIELD, Address, Shard
 from outlay_sidecar.ledger.plans import Plan
 from outlay_sidecar.ledger.reads import Entry, Reader, decode_open_call
-from outlay_sidecar.ledger.records import Amounts, OpenCall, by_measure
-from outlay_sidecar.ledger.results import ApprovalState, CallState, Due, Result, Room, Ruling
+from outlay_sidecar.ledger.records import Amounts, OpenCall, Stop, by_measure
+from outlay_sidecar.ledger.results import (
+    ApprovalState,
+    CallState,
+    Due,
+    LaunchState,
+    Result,
+    Room,
+    Ruling,
+)
 from outlay_sidecar.policy.model import Approvals, Policy
-from outlay_sidecar.schema.messages import ChargeTool, Rejected, RequestBudget, Reserve
+from outlay_sidecar.schema.messages import (
+    ChargeTool,
+    FirstRefusal,
+    Rejected,
+    RequestBudget,
+    Reserve,
+)
 from outlay_sidecar.schema.views import Grant, Verdict
 
 MAX_REMEMBERED_CALLS = 10_000
@@ -89,6 +103,27 @@ class Ledger:
     async def remaining(self, plan: Plan) -> Room:
         operation = {"op": "remaining", "plan": plan.constant}
         return await self.client.run(plan.shard, operation, plan.keys, Room)
+
+    # What `outlay run` watches.
+
+    async def note_refused(
+        self, shard: int, launches: list[str], first: FirstRefusal, stop: Stop | None
+    ) -> None:
+        operation = {"op": "note_refused", "launches": launches, "first": first, "stop": stop}
+        await self.client.run(keys.shard(shard), operation, launches, Result)
+
+    async def watch(self, plan: Plan, launch_id: str) -> list[LaunchState]:
+        """A scope inside the run may be in another shard, so each that has a record answers."""
+        shards = [plan.shard]
+        if others := [shard for shard in self.shards if shard is not plan.shard]:
+            found = await self.client.read_each("exists", (s.launch(launch_id) for s in others))
+            shards += [shard for shard, exists in zip(others, found, strict=True) if exists]
+        states = []
+        for shard in shards:
+            key, own = shard.launch(launch_id), plan.constant if shard is plan.shard else None
+            operation = {"op": "watch", "launch": key, "plan": own}
+            states.append(await self.client.run(shard, operation, [key], LaunchState))
+        return states
 
     # Starting a call.
 

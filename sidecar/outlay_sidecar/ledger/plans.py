@@ -11,6 +11,7 @@ from functools import cached_property
 
 from msgspec import Raw, json, msgpack
 
+from outlay.protocol import AGENT_KINDS
 from outlay_sidecar.ledger import records
 from outlay_sidecar.ledger.keys import OWN_FIELD, Address, Shard, digest
 from outlay_sidecar.ledger.records import About, Amounts, Record, Rule, by_measure, series
@@ -119,6 +120,8 @@ class Plan:
     places: list[records.Place] = field(default_factory=list)  # likewise
     trails: list[str] = field(default_factory=list)  # one for each run
     run_target: int | None = None  # the target of the innermost run, counted from 1
+    # By the index of a standing budget's target, the depth of the outermost scope that it covers.
+    _covers_from: dict[int, int] = field(default_factory=dict)
     # The target of the scope that was added last, counted from 1.
     _innermost: int | None = None
 
@@ -166,8 +169,10 @@ class Plan:
             about = About(kind="apart", parent=name, attributes=by, rules=[_rule_of(budget)])
             self._add(target(digest(name, budget.name, by)), about)
 
-    def add_standing(self, counter: Counter, now_ms: int) -> Address:
+    def add_standing(self, counter: Counter, now_ms: int, covers_from: int = 1) -> Address:
+        """The counter covers the whole of the scope at depth `covers_from`, and those inside it."""
         address, about = standing_account(self.shard, counter, now_ms)
+        self._covers_from[len(self.targets)] = covers_from
         self._add(Target(key=address.key, field=address.field, kind="standing"), about)
         return address
 
@@ -231,7 +236,34 @@ class Plan:
             start=target.depth or 0,
             measure=obstacle.measure,
             series=series(self.service, obstacle.budget or "", target.kind, limit, "enforce"),
+            launches=self.launches,
+            stop=self.stop_by(obstacle),
         )
+
+    @cached_property
+    def launches(self) -> list[str]:
+        """The keys of the launches around the caller."""
+        return self._launches_in(self.scopes)
+
+    def stop_by(self, obstacle: Obstacle) -> records.Stop | None:
+        """None unless the obstacle stops the run of a launch as a whole, and not just a part."""
+        index = obstacle.target - 1
+        target = self.targets[index]
+        depth = target.depth or self._covers_from[index]
+        if not (launches := self._launches_in(self.scopes[depth - 1 :])):
+            return None
+        return records.Stop(
+            launches=launches,
+            key=target.key,
+            field=target.field,
+            measure=obstacle.measure,
+            granted=obstacle.granted,
+            stamp=target.stamp,
+            resets_ms=self.abouts[index].resets_ms,
+        )
+
+    def _launches_in(self, scopes: Sequence[Scope]) -> list[str]:
+        return [self.shard.launch(scope.launch.id) for scope in scopes if scope.launch]
 
     # What the ledger sends to the Lua.
 
@@ -251,6 +283,10 @@ class Plan:
             "service": series(self.service),
             "run_id": self.run_id,
         }
+        if self.launches:
+            plan["launches"] = self.launches
+        if self.scopes and self.scopes[-1].kind in AGENT_KINDS:
+            plan["in_agent"] = True
         if windows := [about for about in self.abouts if about.window]:
             plan["from_ms"] = max(about.starts_ms or 0 for about in windows)
             plan["until_ms"] = min(about.resets_ms or 0 for about in windows)

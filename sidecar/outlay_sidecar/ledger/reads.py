@@ -246,4 +246,6 @@ def _add_page(
 def _audit_row(stored: bytes) -> dict[str, Any]:
     row = msgpack.decode(stored)
     subject = json.decode(row.pop("subject", "{}"))
+    if "first_at" in row:
+        row["first_at"] = iso_time(row["first_at"])
     return {"at": iso_time(row.pop("at")), "event": row.pop("event"), **subject, **row}

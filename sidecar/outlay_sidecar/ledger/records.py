@@ -120,6 +120,18 @@ class About(Record):
     resets_ms: int | None = None
 
 
+class Stop(Record):
+    """A limit that has stopped the runs of some launches as a whole, and what would lift it."""
+
+    launches: list[str]  # the keys of their records
+    key: str  # of the account that the limit is on
+    field: str
+    measure: str
+    granted: int  # what had been granted on that measure
+    stamp: int  # of the account's rules
+    resets_ms: int | None = None
+
+
 class Cut(Record):
     """What to record if a lowered output limit cuts the reply short."""
 
@@ -127,6 +139,8 @@ class Cut(Record):
     start: int  # the scopes at this depth and deeper are marked as stopped
     measure: str
     series: str  # in the tally of refusals
+    launches: list[str] = []  # the keys of those around the call
+    stop: Stop | None = None
 
 
 class ChargedTo(Struct, dict=True):

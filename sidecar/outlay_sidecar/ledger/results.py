@@ -4,6 +4,7 @@ from typing import Literal
 
 from outlay.protocol import ToolBudget
 from outlay_sidecar.ledger.records import Amounts, ApprovalRecord, OpenCall, Record
+from outlay_sidecar.schema.messages import FirstRefusal
 
 
 class Result(Record):
@@ -23,6 +24,8 @@ class Obstacle(Record):
     observed: int  # what the request could have taken the count to
     upper_bound: bool  # some of `spent` is an upper bound
     budget: str | None = None  # a scope's own limit has none
+    granted: int = 0  # how much of `cap` comes from top-ups
+    count: int = 1  # how often the run has met this refusal, by its row in the audit trail
 
 
 class Ruling(Result):
@@ -37,6 +40,7 @@ class Ruling(Result):
     room: Amounts = {}  # with `tight`, the most that the call may hold
     limits: Amounts = {}  # from opening a scope, its own limits as they are stored
     tools: ToolBudget | None = None
+    pause_ms: int | None = None  # how long a caller that keeps being refused should wait
     unrecorded: bool = False  # the caller asked only whether there was room, and there was none
     ticket: str | None = None  # with `repeated`, the call as it was first granted, in JSON
     call: OpenCall | None = None  # the call that is granted; the sidecar fills this in
@@ -58,6 +62,15 @@ class Room(Result):
 
     room: Amounts = {}
     tools: ToolBudget | None = None
+
+
+class LaunchState(Result):
+    """What one shard knows of a launch."""
+
+    refusals: int = 0
+    waits: int = 0
+    first: FirstRefusal | None = None
+    exhausted_ms: int | None = None
 
 
 class ApprovalState(Result):

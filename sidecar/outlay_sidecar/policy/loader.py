@@ -49,12 +49,12 @@ def read_policy_file(path: Path) -> bytes:
 def parse_policy(text: str | bytes, origin: str = "policy") -> Policy:
     try:
         root = read_document(text)
-        return _policy(root) if root else Policy()
+        return policy_from(root) if root else Policy()
     except PolicyError as error:
         raise ConfigError(f"{origin}, line {error.line}: {error}") from None
 
 
-def _policy(root: Node) -> Policy:
+def policy_from(root: Node) -> Policy:
     file = schema.convert_document(root)
     if file.shard_by:
         _check_shard_attribute(file.shard_by, root["shard_by"])

@@ -13,6 +13,8 @@ Window = Literal["minute", "hour", "day", "week", "month"]
 # Only a model call has these attributes.
 CALL_ATTRIBUTES = ("model", "provider")
 
+LONGEST_WAIT_MS = 86_400_000
+
 
 def is_glob(text: str) -> bool:
     return any(mark in text for mark in "*?[")

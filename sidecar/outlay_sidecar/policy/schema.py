@@ -20,7 +20,7 @@ from outlay.limits import LIMIT_KEYS
 from outlay.money import parse_decimal, parse_usd, usd_to_nanos
 from outlay.protocol import LARGEST_AMOUNT, MAX_ID_LENGTH, Effect, RunBoundary
 from outlay_sidecar.policy.document import Node, PolicyError
-from outlay_sidecar.policy.model import BudgetScope, Window
+from outlay_sidecar.policy.model import LONGEST_WAIT_MS, BudgetScope, Window
 
 MAX_BUDGETS = 1000
 
@@ -121,7 +121,7 @@ class SettingsEntry(Struct):
     run_boundary: RunBoundary | None = None
     fit_output: bool | None = None
     min_output_tokens: Tokens | None = None
-    max_wait_ms: Annotated[int, Meta(ge=0, le=_DAY_MS)] | None = None
+    max_wait_ms: Annotated[int, Meta(ge=0, le=LONGEST_WAIT_MS)] | None = None
     lease_ms: Annotated[int, Meta(ge=100, le=_DAY_MS)] | None = None
     run_idle_ms: Annotated[int, Meta(ge=100, le=365 * _DAY_MS)] | None = None
     retention_days: Annotated[int, Meta(ge=1, le=3650)] | None = None

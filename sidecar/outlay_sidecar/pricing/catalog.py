@@ -21,8 +21,15 @@ _STANDALONE_FEES = {*MEDIA_UNITS, "requests"}
 class Catalog:
     """Quotes requests at the prices of one policy."""
 
-    def __init__(self, models: dict[str, ModelSpec], clock: Callable[[], float] = time.time):
+    def __init__(
+        self,
+        models: dict[str, ModelSpec],
+        clock: Callable[[], float] = time.time,
+        takes_flags: bool = False,
+    ):
+        self._takes_flags = takes_flags
         self._specs = {name.lower(): spec for name, spec in models.items()}
+        self._names = {name.lower(): name for name in models}  # as the policy spells them
         self._globs = [name for name in self._specs if is_glob(name)]
         self._tariffs = TariffCache(self._find_model)
         self._clock = clock
@@ -32,7 +39,7 @@ class Catalog:
         self.quote(Demand("openai", "gpt-4o", 0))
 
     def quote(self, demand: Demand) -> Quote:
-        return Quote(demand, self._tariffs, int(self._clock() // PERIOD_SECONDS))
+        return Quote(demand, self._tariffs, int(self._clock() // PERIOD_SECONDS), self._takes_flags)
 
     def unenforceable_for(self, model: str) -> dict[str, str]:
         """The limits that cannot be enforced for a plain request to this model, and why not."""
@@ -42,8 +49,9 @@ class Catalog:
     def _find_model(self, api: str, host: str, name: str, moment: datetime) -> Model:
         """Follows `like` from entry to entry, then applies them to the model at the chain's end."""
         name = name.lower()
+        entry = self._entry_for(name)
         specs: list[ModelSpec] = []
-        while (spec := self._spec(name, use_globs=not specs)) and spec not in specs:
+        while (spec := self._specs.get(name if specs else entry)) and spec not in specs:
             specs.append(spec)
             name = (spec.like or name).lower()
             if len(specs) == _MAX_LIKE_CHAIN:
@@ -52,12 +60,13 @@ class Catalog:
         model = published_model(api, host, name, moment, any_seller=like is not None)
         for spec in reversed(specs):
             model = _apply_spec(model, spec)
-        return replace(model, has_policy_entry=bool(specs), like=like)
+        return replace(model, policy_entry=self._names.get(entry), like=like)
 
-    def _spec(self, name: str, use_globs: bool) -> ModelSpec | None:
-        if name in self._specs or not use_globs:
-            return self._specs.get(name)
-        return next((self._specs[glob] for glob in self._globs if fnmatchcase(name, glob)), None)
+    def _entry_for(self, name: str) -> str:
+        """The name itself, unless only a glob has an entry for it."""
+        if name in self._specs:
+            return name
+        return next((glob for glob in self._globs if fnmatchcase(name, glob)), name)
 
 
 def _apply_spec(model: Model, spec: ModelSpec) -> Model:

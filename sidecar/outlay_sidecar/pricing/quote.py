@@ -1,10 +1,9 @@
 """One request's worst case and its bill, and the limits that cannot be enforced for it."""
 
-import json
 from typing import NamedTuple
 
+from outlay_sidecar.pricing.gaps import unenforceable_limits
 from outlay_sidecar.pricing.rates import cost_in_parts, to_nanos
-from outlay_sidecar.pricing.sources import ANY_HOST, MEDIA_UNITS
 from outlay_sidecar.pricing.tariff import Tariff, TariffCache, TariffKey, highest_tariff, rates_for
 from outlay_sidecar.schema.billing import Demand, Usage
 
@@ -12,7 +11,6 @@ Totals = tuple[int, int, int]  # input tokens, output tokens, and cost before ro
 
 # Nearly every host accepts an output limit of this size, whatever the model.
 _WIDELY_ACCEPTED_LIMIT = 8192
-_RATES_TO_FILL_IN = "usd_per_mtok: {input: USD, output: USD}"
 
 
 class Bill(NamedTuple):
@@ -27,6 +25,7 @@ class Quote:
     `output_limit` is the most tokens that one candidate reply can have, if that is known.
     `unenforceable` has the name of each limit that cannot be enforced for the request, because a
     price or a size is unknown. Its value is a sentence that says what to add to the policy.
+    With `takes_flags`, it also names the flag of `outlay run` that adds it.
     """
 
     __slots__ = (
@@ -41,7 +40,9 @@ class Quote:
         "unenforceable",
     )
 
-    def __init__(self, demand: Demand, tariffs: TariffCache, period: int, host: str = "") -> None:
+    def __init__(
+        self, demand: Demand, tariffs: TariffCache, period: int, takes_flags: bool, host: str = ""
+    ) -> None:
         host = demand.host or host
         self._demand = demand
         self._tariffs = tariffs
@@ -50,10 +51,10 @@ class Quote:
         self._tariff = tariff = tariffs.get(self._key, period)
         self._input_per_pass = _input_bound(demand, tariff)
         self.output_limit = _output_bound(demand, tariff)
-        self.unenforceable = _unenforceable_limits(demand, tariff, self.output_limit)
+        self.unenforceable = unenforceable_limits(demand, tariff, self.output_limit, takes_flags)
         self._others = []
         for other in demand.others:
-            self._others.append(quote := Quote(other, tariffs, period, host))
+            self._others.append(quote := Quote(other, tariffs, period, takes_flags, host))
             self.unenforceable = quote.unenforceable | self.unenforceable
 
     @property
@@ -141,7 +142,7 @@ class Quote:
         if same_model or named.model.standard is None:
             return [asked]
         self._tariffs.learn(self._key, {"model": usage.model})
-        return [asked, named] if asked.model.has_policy_entry else [named]
+        return [asked, named] if asked.model.policy_entry else [named]
 
     def _other_tariff(self, other: Usage, top: Usage, options: dict[str, str]) -> Tariff:
         """The tariff for work that the reply reports apart from its main usage, `top`."""
@@ -215,76 +216,3 @@ def _usage_totals(
         requests,
     )
     return input_tokens, output_tokens, parts
-
-
-def _unenforceable_limits(
-    demand: Demand, tariff: Tariff, output_limit: int | None
-) -> dict[str, str]:
-    """The reason why each such limit cannot be enforced, by the limit's name."""
-    model = tariff.model
-    reasons = {}
-    if demand.hidden_input and model.sizes.context_window is None:
-        cause = "has no known context window to bound input that Outlay cannot see"
-        reasons["max_input_tokens"] = _sentence(demand, cause, "context_window: TOKENS")
-    if output_limit is None:
-        cause = "has no known output ceiling, and the request sets no output limit"
-        reasons["max_output_tokens"] = _sentence(demand, cause, "max_output_tokens: TOKENS")
-    if reason := _missing_price(demand, tariff) or (reasons and _missing_size(reasons, tariff)):
-        reasons["max_cost_nanos"] = reason
-    return reasons
-
-
-def _missing_price(demand: Demand, tariff: Tariff) -> str | None:
-    model = tariff.model
-    if demand.units and (unit := _unit_without_fee(demand, tariff)):
-        cause = f"has no known fee for {unit!r}"
-        return _sentence(demand, cause, f"usd_per_unit: {{{json.dumps(unit)}: USD}}")
-    if model.standard is None:
-        if model.like:
-            cause = f"is like {model.like!r}, which has no known price"
-            return _sentence(demand, cause, "like: KNOWN_MODEL")
-        where = "" if demand.host in ("", ANY_HOST) else f" at {demand.host!r}"
-        cause = f"has no known price{where}"
-        own = f"{_RATES_TO_FILL_IN}, context_window: TOKENS, max_output_tokens: TOKENS"
-        return f"{_sentence(demand, cause, 'like: KNOWN_MODEL')} or {_policy_line(demand, own)}"
-    if tariff.unpriced_option:
-        option, value = tariff.unpriced_option
-        cause = f"has no known price for {option} {value!r}"
-        return _sentence(
-            demand, cause, f"service_tiers: {{{json.dumps(value)}: {{{_RATES_TO_FILL_IN}}}}}"
-        )
-    if tariff.billed_units and demand.units.keys().isdisjoint(tariff.billed_units):
-        cause = f"is billed by {tariff.billed_units[0]}, which this request does not state"
-        return _sentence(demand, cause, _RATES_TO_FILL_IN)
-    return None
-
-
-def _unit_without_fee(demand: Demand, tariff: Tariff) -> str | None:
-    fees = tariff.model.fees
-    # Token rates stand in for a fee by the picture or the second only if there are tokens.
-    has_tokens = demand.input_tokens or demand.hidden_input or demand.output_limit != 0
-    for unit, count in demand.units.items():
-        if not count or unit in fees or unit.endswith("_tokens"):
-            continue
-        if unit in MEDIA_UNITS and not has_tokens:
-            return unit
-        # If the model itself has no price, the user is told of that first.
-        if unit not in MEDIA_UNITS and tariff.model.standard:
-            return unit
-    return None
-
-
-def _missing_size(reasons: dict[str, str], tariff: Tariff) -> str | None:
-    """An unknown number of tokens defeats a cost limit too, unless those tokens are free."""
-    rates = tariff.held_hidden[0][1]
-    if rates.input and "max_input_tokens" in reasons:
-        return reasons["max_input_tokens"]
-    return reasons.get("max_output_tokens") if rates.output else None
-
-
-def _sentence(demand: Demand, cause: str, keys: str) -> str:
-    return f"Model {demand.model!r} {cause}. Add to the policy: {_policy_line(demand, keys)}"
-
-
-def _policy_line(demand: Demand, keys: str) -> str:
-    return f"models: {{{json.dumps(demand.model)}: {{{keys}}}}}"

@@ -19,6 +19,13 @@ class Body(Struct, forbid_unknown_fields=True, omit_defaults=True, kw_only=True,
     pass
 
 
+class Launch(Body):
+    """One use of `outlay run`, which watches its run."""
+
+    id: Id  # random, since whoever knows it can read the run's first refusal
+    named: bool = False  # the user chose the run's id, so the same command resumes the run
+
+
 class Scope(Body):
     """One step on the path from the outermost scope to the caller."""
 
@@ -30,6 +37,7 @@ class Scope(Body):
     handoff: bool = False
     process: bool = False
     unbounded_hold_nanos: Annotated[int, Meta(ge=1, le=protocol.LARGEST_AMOUNT)] | None = None
+    launch: Launch | None = None
 
 
 class Context(Body):
@@ -76,6 +84,10 @@ class Turn(Scoped, tag="turn"):
 
 class Remaining(Scoped, tag="remaining"):
     """Read what is left under every enforced budget."""
+
+
+class Watch(Scoped, tag="watch"):
+    """Read what has been refused during the innermost scope's `launch`."""
 
 
 class Reserve(Scoped, tag="reserve"):
@@ -165,6 +177,7 @@ class Decision(Body):
     refusal: Refusal | None = None  # with `output_limit`: what to raise if the reply is cut
     message: str | None = None
     retry_after_ms: int | None = None
+    pause_ms: int | None = None  # with a refusal that keeps being repeated: wait, then raise it
     tools: protocol.ToolBudget | None = None
     limits: dict[str, int] | None = None  # from `open`: the scope's own, as stored
     rules_version: str | None = None
@@ -194,6 +207,20 @@ class Left(Body):
     remaining: dict[str, int]
     tools: protocol.ToolBudget
     needs: list[protocol.Feature]
+
+
+class FirstRefusal(Body):
+    outcome: Literal["exhausted", "busy", "unenforceable"]
+    message: str
+
+
+class Progress(Struct, kw_only=True):
+    """`exhausted_ms` is how long the run as a whole has been exhausted, if it still is."""
+
+    refusals: int
+    waits: int  # calls that waited for room
+    first: FirstRefusal | None
+    exhausted_ms: int | None
 
 
 ProblemKind = Literal[

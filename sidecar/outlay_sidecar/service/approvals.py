@@ -10,6 +10,7 @@ from outlay_sidecar.ledger.results import ApprovalState
 from outlay_sidecar.schema.messages import Approval, Rejected, RequestBudget
 from outlay_sidecar.schema.views import Verdict
 from outlay_sidecar.service.core import Service
+from outlay_sidecar.service.mends import for_no_approvals
 
 log = logging.getLogger("outlay.approvals")
 
@@ -23,7 +24,7 @@ async def request_budget(service: Service, message: RequestBudget) -> Approval:
     """
     rules, plan = service.policy.approvals, service.plan(message.context)
     if rules is None:
-        raise Rejected("conflict", "Approvals are off. Add `approvals: true` to the policy.")
+        raise Rejected("conflict", f"Approvals are off. {for_no_approvals(service.takes_flags)}")
     if not plan.run_target:
         raise Rejected("invalid", "More budget can be requested only inside a run.")
     return _observed(service, await service.ledger.request_approval(plan, message, rules))

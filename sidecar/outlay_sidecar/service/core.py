@@ -31,6 +31,7 @@ class RefusalReport:
     model: str = ""
     tool: str | None = None
     traceparent: str | None = None
+    count: int = 1  # how often its run has met this refusal
 
 
 class Observer(Protocol):
@@ -44,7 +45,10 @@ class Observer(Protocol):
 
 
 class Service:
-    """`read_tree` gives the record that `close` answers with."""
+    """`read_tree` gives the record that `close` answers with.
+
+    With `takes_flags`, this is the sidecar of one `outlay run`, whose flags can add to the policy.
+    """
 
     def __init__(
         self,
@@ -52,13 +56,15 @@ class Service:
         source: PolicySource,
         observer: Observer,
         read_tree: Callable[[Address], Awaitable[RunView | None]],
+        takes_flags: bool = False,
     ) -> None:
         self.ledger = ledger
         self.observer = observer
         self.read_tree = read_tree
+        self.takes_flags = takes_flags
         self._source = source
         self._plans: dict[tuple[bytes, str | None, str | None], Plan] = {}
-        self.catalog = Catalog(self.policy.models)
+        self.catalog = self._new_catalog()
         self._apply_policy()
 
     @property
@@ -70,8 +76,11 @@ class Service:
         models = self.policy.models
         if self._source.reload():
             if self.policy.models != models:
-                self.catalog = Catalog(self.policy.models)
+                self.catalog = self._new_catalog()
             self._apply_policy()
+
+    def _new_catalog(self) -> Catalog:
+        return Catalog(self.policy.models, takes_flags=self.takes_flags)
 
     def _apply_policy(self) -> None:
         policy = self.policy

@@ -11,7 +11,7 @@ from outlay_sidecar.ledger.batches import StoreUnavailable
 from outlay_sidecar.ledger.client import StalePlan
 from outlay_sidecar.schema import messages as m
 from outlay_sidecar.schema.views import RunView
-from outlay_sidecar.service import approvals, model_calls, scopes
+from outlay_sidecar.service import approvals, launches, model_calls, scopes
 from outlay_sidecar.service.core import Service
 
 # What decoding a bad message may raise.
@@ -32,6 +32,7 @@ HANDLERS: dict[type[m.Message], Handler] = {
     m.Close: Handler(scopes.close_scope, (RunView, m.Done)),
     m.Turn: Handler(scopes.take_turn, m.Decision),
     m.Remaining: Handler(scopes.remaining, m.Left),
+    m.Watch: Handler(launches.watch, m.Progress),
     m.Reserve: Handler(model_calls.reserve, m.Decision),
     m.Settle: Handler(model_calls.settle, m.Settled),
     m.Release: Handler(model_calls.release, m.Settled),

@@ -11,17 +11,11 @@ from outlay_sidecar.ledger.results import CallState, Obstacle
 from outlay_sidecar.policy.model import Policy
 from outlay_sidecar.schema import messages as m
 from outlay_sidecar.schema.billing import Demand
-from outlay_sidecar.service import refusals
+from outlay_sidecar.service import launches, refusals
 from outlay_sidecar.service.core import RefusalReport, Service
 from outlay_sidecar.service.sizing import Sizing, amounts_of
 
 log = logging.getLogger("outlay.ledger")
-
-_BOUND_BY_INPUT = ("max_cost_nanos", "max_input_tokens")
-_HIDDEN_INPUT = (
-    " Some of the request's input is of unknown size (a URL, a file, a stored conversation or a "
-    "hosted tool's results), so it counts as the model's whole context window."
-)
 
 
 async def reserve(service: Service, message: m.Reserve) -> m.Decision:
@@ -48,7 +42,7 @@ async def reserve(service: Service, message: m.Reserve) -> m.Decision:
         if ruling.verdict == "tight" and ruling.obstacle:
             # Each pass asks for less than the one before, and the floor is known to fit.
             call.output_limit = sizing.affordable(ruling.room)
-            call.refusal = refusals.describe(plan, ruling.obstacle, "cut")
+            call.refusal = refusals.describe(service, plan, ruling.obstacle, "cut")
             call.cut, call.traceparent = plan.cut_by(ruling.obstacle), message.traceparent
         elif ruling.verdict == "count" and ruling.obstacle:
             if _may_fit_once_counted(service, demand, ruling.obstacle):
@@ -58,12 +52,10 @@ async def reserve(service: Service, message: m.Reserve) -> m.Decision:
             break
 
     if ruling.verdict == "wait":
-        return m.Decision(decision="wait", retry_after_ms=_pause_ms(message.waited_ms, policy))
-    decision = refusals.decision_for(
-        service, message, plan, ruling, reasons=sizing.unenforceable, waited_ms=message.waited_ms
+        return m.Decision(decision="wait", retry_after_ms=_retry_ms(message.waited_ms, policy))
+    decision = await refusals.decision_for(
+        service, message, plan, ruling, reasons=sizing.unenforceable
     )
-    if demand.hidden_input and decision.refusal and decision.refusal.limit in _BOUND_BY_INPUT:
-        decision.refusal.message += _HIDDEN_INPUT
     if granted := ruling.call:
         decision.held_cost_nanos = granted.bound.get("cost_nanos")
         decision.lease_ms = policy.lease_ms
@@ -79,7 +71,7 @@ def _may_fit_once_counted(service: Service, demand: Demand, obstacle: Obstacle) 
     return obstacle.measure not in sizing.unenforceable and obstacle.spent + least <= obstacle.cap
 
 
-def _pause_ms(waited_ms: int, policy: Policy) -> int:
+def _retry_ms(waited_ms: int, policy: Policy) -> int:
     pause_ms = min(max(waited_ms // 8, 5), 400) * random.uniform(0.75, 1.25)
     return min(round(pause_ms), policy.max_wait_ms - waited_ms)
 
@@ -125,6 +117,10 @@ async def settle(service: Service, message: m.Settle) -> m.Settled:
             model, traceparent = call.demand.model, call.traceparent
             report = RefusalReport("cut", call.refusal, call.service, model, None, traceparent)
             service.observer.refused(report)
+    if message.cut_short and call.refusal and call.cut and call.cut.launches:
+        first = m.FirstRefusal(outcome="exhausted", message=call.refusal.message)
+        shard, cut = call.charged_to.shard, call.cut
+        await launches.note_refused(service, shard, cut.launches, first, cut.stop)
     return _reply(state)
 
 

@@ -99,10 +99,19 @@ class Planner:
             if budget.scope == "standing":
                 for by, attributes in self._innermost.counters(budget, call):
                     if self._ledger.shard_for(attributes) is shard:
-                        plan.add_standing((budget, by), self._ledger.now_ms(shard))
+                        depth = self._covers_from(budget, by, call) if plan.launches else 1
+                        plan.add_standing((budget, by), self._ledger.now_ms(shard), depth)
                     elif not budget.shadow:
                         raise self._spans_shards(f"Budget {budget.name!r}")
         return plan
+
+    def _covers_from(self, budget: Budget, by: Attributes, call: Attributes) -> int:
+        """The depth of the outermost scope in which the call would count against this counter."""
+        return next(
+            depth
+            for depth, attributes in enumerate(self._attributes, 1)
+            if any(by == found for found, _ in attributes.counters(budget, call))
+        )
 
     def _add_scope(self, plan: Plan, depth: int, call: Attributes) -> None:
         scope, attributes = self._scopes[depth - 1], self._attributes[depth - 1]

@@ -1,15 +1,28 @@
 """Turns what the ledger found in the way into a refusal that a person can act on."""
 
-import shlex
 from typing import Literal, NamedTuple
 
 from outlay.money import format_usd
 from outlay_sidecar.ledger.plans import Plan
 from outlay_sidecar.ledger.records import About
 from outlay_sidecar.ledger.results import Obstacle, Ruling
-from outlay_sidecar.schema.messages import Decision, Refusal, Scoped
+from outlay_sidecar.schema.messages import (
+    ChargeTool,
+    Decision,
+    FirstRefusal,
+    Refusal,
+    Reserve,
+    Scoped,
+)
 from outlay_sidecar.schema.wording import counted, iso_time, written
+from outlay_sidecar.service import launches, mends
 from outlay_sidecar.service.core import RefusalReport, Service
+
+_BOUND_BY_INPUT = ("cost_nanos", "input_tokens")
+_HIDDEN_INPUT = (
+    " Some of the request's input is of unknown size (a URL, a file, a stored conversation or a "
+    "hosted tool's results), so it counts as the model's whole context window."
+)
 
 
 def _seconds(milliseconds: int) -> str:
@@ -38,25 +51,17 @@ class _Owner(NamedTuple):
     thread_id: str | None = None  # of an ancestor
 
 
-def _standing_owner(about: About, budget: str | None, flag: str) -> _Owner:
+def _standing_owner(about: About, obstacle: Obstacle) -> _Owner:
     values = describe_values(about.attributes)
-    name = f"Budget {budget!r}" + (f" for {values}" if values else "")
-    by = [word for pair in about.attributes.items() for word in ("--by", "=".join(pair))]
-    grant = f"`outlay grant {shlex.join(['--budget', about.name, *by])} {flag} --why TEXT`"
-    reset = f"It resets at {iso_time(about.resets_ms)}. " if about.resets_ms else ""
-    return _Owner(name, f"{reset}To allow more now: {grant}.", "standing")
+    name = f"Budget {obstacle.budget!r}" + (f" for {values}" if values else "")
+    return _Owner(name, mends.for_standing(about, obstacle), "standing")
 
 
-def _scope_owner(plan: Plan, depth: int, budget: str | None, flag: str) -> _Owner:
+def _scope_owner(plan: Plan, depth: int, obstacle: Obstacle) -> _Owner:
     owner, outer, inner = plan.scopes[depth - 1], plan.scopes[:depth], plan.scopes[depth:]
     name = f"{owner.kind} {owner.name or owner.id!r}"
-    name = f"Budget {budget!r} of {name}" if budget else f"The {name}"
-    remedy = f"To allow more, raise the {owner.kind}'s limit."
-    if owner.kind in ("run", "thread"):
-        remedy = (
-            f"To allow more, start a new {owner.kind} with a higher limit, or top up this one: "
-            f"`outlay grant {shlex.quote(owner.id)} {flag} --why TEXT`."
-        )
+    name = f"Budget {obstacle.budget!r} of {name}" if obstacle.budget else f"The {name}"
+    remedy = mends.for_scope(owner, obstacle)
     nested = ("subagent", "thread") if owner.kind != "run" else ("subagent",)
     if any(scope.kind in nested for scope in inner):
         threads = [scope.id for scope in outer if scope.kind in ("thread", "subagent")]
@@ -66,15 +71,16 @@ def _scope_owner(plan: Plan, depth: int, budget: str | None, flag: str) -> _Owne
 
 
 def describe(
-    plan: Plan, obstacle: Obstacle, outcome: str, waited_ms: int = 0, reason: str | None = None
+    service: Service,
+    plan: Plan,
+    obstacle: Obstacle,
+    outcome: str,
+    waited_ms: int = 0,
+    reason: str | None = None,
 ) -> Refusal:
     """See RefusalReport for `outcome`. `reason` says why the measure cannot be bounded."""
     measure, (depth, about) = obstacle.measure, plan.owner_of(obstacle)
-    flag = "--max-cost USD" if measure == "cost_nanos" else f"--max-{measure.replace('_', '-')} N"
-    if depth is None:
-        owner = _standing_owner(about, obstacle.budget, flag)
-    else:
-        owner = _scope_owner(plan, depth, obstacle.budget, flag)
+    owner = _scope_owner(plan, depth, obstacle) if depth else _standing_owner(about, obstacle)
     cap, spent = _amount(measure, obstacle.cap), _amount(measure, obstacle.spent)
     if obstacle.upper_bound:
         spent = f"at most {spent}"
@@ -85,8 +91,8 @@ def describe(
     elif outcome == "busy":
         message += (
             f", but calls in flight hold {_amount(measure, obstacle.held)}. This request waited "
-            f"{_seconds(round(waited_ms, -2))} for them, and was not sent. Try again, give "
-            "requests a lower output limit, or raise `max_wait_ms` in the policy."
+            f"{_seconds(round(waited_ms, -2))} for them, and was not sent. "
+            f"{mends.for_busy(service.policy, service.takes_flags)}"
         )
     elif outcome == "cut":
         message += f", so the reply was cut short at what was left. {owner.remedy}"
@@ -112,37 +118,57 @@ def describe(
     )
 
 
-def decision_for(
+async def decision_for(
     service: Service,
     message: Scoped,
     plan: Plan,
     ruling: Ruling,
     *,
-    tool: str | None = None,
     reasons: dict[str, str] | None = None,
-    waited_ms: int = 0,
 ) -> Decision:
-    """The reply for a final ruling. `reasons` has why each unenforceable measure is so.
-
-    The observer hears of each refusal only the first time.
-    """
+    """The reply for a final ruling. `reasons` has why each unenforceable measure is so."""
     version = service.welcome.rules_version
     decision = Decision(decision="granted", tools=ruling.tools, rules_version=version)
     if ruling.verdict == "granted":
-        outcome, obstacles = "shadow", ruling.shadows
+        for shadow in ruling.shadows:
+            _report(service, message, plan, ruling, shadow, "shadow", reasons)
+        return decision
+
+    outcome, obstacle = ruling.verdict, ruling.obstacle
+    assert obstacle and (outcome == "exhausted" or outcome == "busy" or outcome == "unenforceable")
+    refusal = _report(service, message, plan, ruling, obstacle, outcome, reasons)
+    decision.decision, decision.pause_ms = outcome, ruling.pause_ms
+    if outcome == "unenforceable":
+        decision.message = refusal.message
     else:
-        assert ruling.obstacle and ruling.verdict in ("exhausted", "busy", "unenforceable")
-        decision.decision = ruling.verdict
-        outcome, obstacles = ruling.verdict, [ruling.obstacle]
-    for obstacle in obstacles:
-        reason = reasons.get(obstacle.measure) if reasons else None
-        refusal = describe(plan, obstacle, outcome, waited_ms, reason)
-        if outcome == "unenforceable":
-            decision.message = refusal.message
-        elif outcome != "shadow":
-            decision.refusal = refusal
-        if not (ruling.repeated or ruling.unrecorded):
-            service.observer.refused(
-                RefusalReport(outcome, refusal, plan.service, plan.model, tool, message.traceparent)
-            )
+        decision.refusal = refusal
+    if plan.launches and not ruling.unrecorded:
+        first = FirstRefusal(outcome=outcome, message=refusal.message)
+        stop = plan.stop_by(obstacle) if outcome == "exhausted" else None
+        await launches.note_refused(service, plan.shard.number, plan.launches, first, stop)
     return decision
+
+
+def _report(
+    service: Service,
+    message: Scoped,
+    plan: Plan,
+    ruling: Ruling,
+    obstacle: Obstacle,
+    outcome: str,
+    reasons: dict[str, str] | None,
+) -> Refusal:
+    """Describes the obstacle. The observer hears of it only when it is first recorded."""
+    call = message if isinstance(message, Reserve) else None
+    reason = reasons.get(obstacle.measure) if reasons else None
+    if reason and call and call.demand.unbounded:
+        reason += f" {mends.for_no_worst_case(plan)}"
+    refusal = describe(service, plan, obstacle, outcome, call.waited_ms if call else 0, reason)
+    is_too_large = outcome in ("exhausted", "busy") and obstacle.measure in _BOUND_BY_INPUT
+    if is_too_large and call and call.demand.hidden_input:
+        refusal.message += _HIDDEN_INPUT
+    if not (ruling.repeated or ruling.unrecorded):
+        tool = message.tool if isinstance(message, ChargeTool) else None
+        about = (plan.service, plan.model, tool, message.traceparent, obstacle.count)
+        service.observer.refused(RefusalReport(outcome, refusal, *about))
+    return refusal

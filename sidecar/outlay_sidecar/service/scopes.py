@@ -19,7 +19,7 @@ async def open_scope(service: Service, message: m.Open) -> m.Decision:
         return m.Decision(decision="granted")
     reasons = by_measure(service.catalog.unenforceable_for(message.model)) if message.model else {}
     ruling = await service.ledger.open(plan, message.takes_turn, unenforceable=reasons)
-    decision = decision_for(service, message, plan, ruling, reasons=reasons)
+    decision = await decision_for(service, message, plan, ruling, reasons=reasons)
     decision.limits = by_limit(ruling.limits)
     return decision
 
@@ -44,10 +44,11 @@ async def remaining(service: Service, message: m.Remaining) -> m.Left:
 
 async def take_turn(service: Service, message: m.Turn) -> m.Decision:
     plan = service.plan(message.context)
-    return decision_for(service, message, plan, await service.ledger.take_turn(plan, message.id))
+    ruling = await service.ledger.take_turn(plan, message.id)
+    return await decision_for(service, message, plan, ruling)
 
 
 async def charge_tool(service: Service, message: m.ChargeTool) -> m.Decision:
     plan = service.plan(message.context)
     ruling = await service.ledger.charge_tool(plan, message)
-    return decision_for(service, message, plan, ruling, tool=message.tool)
+    return await decision_for(service, message, plan, ruling)

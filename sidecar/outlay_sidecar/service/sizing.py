@@ -8,12 +8,6 @@ from outlay_sidecar.policy.model import Policy
 from outlay_sidecar.pricing import Bill, Quote
 from outlay_sidecar.schema.billing import Demand, Usage
 
-_NO_WORST_CASE = (
-    "This request has no worst case: {}. Put a use limit on the request where the provider has "
-    "one, or give such calls a hold: `unbounded_hold: 1.00` in the policy, or "
-    "`outlay run --unbounded-hold 1.00`."
-)
-
 
 def amounts_of(bill: Bill) -> Amounts:
     return {
@@ -42,7 +36,8 @@ class Sizing:
             holds = (policy.unbounded_hold_nanos, unbounded_hold_nanos)
             self._chosen_hold = max((hold for hold in holds if hold is not None), default=None)
             unbounded = HOLDABLE if self._chosen_hold is None else ()
-            self.unenforceable = dict.fromkeys(unbounded, _NO_WORST_CASE.format(demand.unbounded))
+            reason = f"This request has no worst case: {demand.unbounded}."
+            self.unenforceable = dict.fromkeys(unbounded, reason)
             return
         self.unenforceable = quote.unenforceable and by_measure(quote.unenforceable)
         if policy.fit_output and demand.lowest_output_limit is not None:

@@ -4,7 +4,6 @@ The OpenTelemetry SDK and the Prometheus client are slow to import, so each wait
 """
 
 import asyncio
-import logging
 import time
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
@@ -23,13 +22,12 @@ from outlay_sidecar.schema import messages as m
 from outlay_sidecar.service.core import RefusalReport
 from outlay_sidecar.service.dispatch import HANDLERS
 from outlay_sidecar.telemetry import instruments
+from outlay_sidecar.telemetry.event_log import EventLog
 from outlay_sidecar.telemetry.events import Event, approval_event, refusal_event, run_event
 from outlay_sidecar.telemetry.instruments import Distribution, Point, Readings
 from outlay_sidecar.telemetry.ledger_metrics import LedgerMetrics
 from outlay_sidecar.telemetry.otlp import OtlpExport, configured_signals
 from outlay_sidecar.telemetry.pacing import SharedWork
-
-log = logging.getLogger("outlay.events")
 
 _QUIET_START_S = 2
 _DECISION_BOUNDS_S = (0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.1, 0.5, 2.5)
@@ -45,6 +43,7 @@ class Telemetry:
         self._ledger_metrics = LedgerMetrics(ledger.reader, policy) if ledger_metrics else None
         self._page = SharedWork(self._render)
         self._otlp: OtlpExport | None = None
+        self._log = EventLog()
         self._exports_spans = False
         self._run_spans: set[asyncio.Task[None]] = set()
         # The SDK's instruments are too slow to call for every message, so the counts are kept here.
@@ -88,18 +87,21 @@ class Telemetry:
                 task.add_done_callback(self._run_spans.discard)
 
     def refused(self, report: RefusalReport) -> None:
-        self._announce(refusal_event(report))
+        event = refusal_event(report)
+        self._log.write_refusal(event, report.count)
+        self._export(event)
 
     def approval_changed(self, approval: m.Approval) -> None:
         self._approvals[approval.status] += 1
-        self._announce(approval_event(approval))
+        event = approval_event(approval)
+        self._log.write(event)
+        self._export(event)
 
     async def scrape(self) -> bytes:
         """The text of `/metrics`."""
         return await self._page.result()
 
-    def _announce(self, event: Event) -> None:
-        log.info("%s", event)
+    def _export(self, event: Event) -> None:
         if self._otlp:
             self._otlp.emit(event)
 

@@ -55,6 +55,7 @@ def refusal_event(report: RefusalReport) -> Event:
         "outlay.budget.limit_value": refusal.limit_value,
         "outlay.budget.observed": refusal.observed,
         "outlay.budget.spent": refusal.spent,
+        "outlay.budget.count": report.count if report.count > 1 else None,
         "gen_ai.request.model": report.model or None,
         "gen_ai.tool.name": report.tool,
     }

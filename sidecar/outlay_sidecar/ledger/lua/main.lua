@@ -1,7 +1,8 @@
 -- The library's one function, which runs a batch of operations in order.
 --
 -- keys[1..11]  the shard's indexes and tallies, in the order below
--- keys[12..]   every other key that an operation names
+-- keys[12..]   the other keys that operations name; those that only some refusals and waits use
+--              share their hash tag, and are left out so that a granted call does not pay for them
 -- args[1]      msgpack: retention_ms, audit_rows, lease_ms, run_idle_ms, max_width, now_ms (tests)
 -- args[2]      msgpack: the operations, in which `plan` and `charged_to` are strings of msgpack
 --

@@ -55,7 +55,7 @@ class Model:
     min_units: dict[str, int] = field(default_factory=dict)  # billed even if fewer are used
     sizes: Sizes = field(default_factory=Sizes)
     is_claude: bool = False
-    has_policy_entry: bool = False
+    policy_entry: str | None = None  # the name or glob of the entry under `models` that applies
     priced_by_policy: bool = False  # the policy's token prices replace the published ones
     like: str | None = None
 

@@ -177,7 +177,7 @@ def _notes(group: ServiceAdvice, runs: ServiceRuns, min_runs: int) -> Iterator[s
     if group.unpriced:
         yield (
             f"Left out of the cost percentiles: {count_runs(group.unpriced)} with calls that have "
-            "no price. Add the model under `models` in the policy."
+            "no price. Add the model under `models` in the policy, or with `outlay run --models`."
         )
     for limit in HELD_LIMITS:
         advice, name = group.limits[limit], limit_name(limit)

@@ -8,6 +8,7 @@
 --   closed_as          how it had ended, before late work resumed it
 --   service, caps      what the run is tallied under, and `tallied` once that is done
 --   approvals, unheard how often the run has asked for more, and an answer that it has not heard
+--   streak             its recent refusals: see `pauses.lua`
 
 local REFRESH_EVERY_MS = 5000
 local MAX_LINKS = 1000

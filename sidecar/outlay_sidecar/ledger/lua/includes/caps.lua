@@ -61,6 +61,7 @@ local function find_obstacles(plan, accounts, measures, most, least, unenforceab
     local obstacle = {
       target = index, budget = budget, measure = measure, cap = cap, spent = spent, held = held,
       observed = spent + needed, upper_bound = (accounts[index].uncertain or 0) > 0,
+      granted = (accounts[index].granted or NONE)[measure],
     }
     if shadow then
       if obstacle.observed > cap or unenforceable[measure] then

@@ -10,10 +10,10 @@ local function note_refusal(op, obstacle, event, mode)
   local totals = tally(
     REFUSAL_TALLY, table.concat({op.plan.service, obstacle.budget or '', target.kind, limit, mode}, '\t'))
   count(totals, 'count')
-  audit(op.plan.trails, {
+  obstacle.count = audit_refusal(op.plan.trails, {
     event = event, subject = op.subject, budget = obstacle.budget or target.kind, limit = limit,
     limit_value = obstacle.cap, observed = obstacle.observed,
-  })
+  }, op.plan.in_agent)
 end
 
 local function note_failed_open(plan)
@@ -43,7 +43,11 @@ local function refuse(op, accounts, verdict, obstacle)
   else
     note_refusal(op, obstacle, verdict == 'busy' and 'refused' or verdict, verdict)
   end
-  local answer = {verdict = verdict, obstacle = obstacle, tools = tool_budget(op.plan, accounts)}
+  count_in_launches(op.plan.launches, 'refusals')
+  local answer = {
+    verdict = verdict, obstacle = obstacle, tools = tool_budget(op.plan, accounts),
+    pause_ms = pause_after(op.plan, accounts, obstacle),
+  }
   if op.call then
     write_record(op.call, {state = 'refused', answer = answer}, REPEAT_WINDOW_MS)
   end

@@ -114,6 +114,7 @@ function operations.request_approval(op)
     end_request(op.key, request, accounts, 'denied', 'policy', 'This run has asked too often.')
   else
     run.approval = request.id
+    count_in_launches(request.plan.launches, 'asking')
     write_record(op.key, request)
     call('ZADD', PENDING, request.expires_ms, request.id)
     if op.notify then
@@ -136,6 +137,9 @@ function operations.decide_approval(op)
     return {approval = request, repeated = true}
   end
   local accounts = load_places(request.places)
+  change_launches(request.plan.launches, function(launch)
+    launch.asking, launch.answered_ms = math.max((launch.asking or 0) - 1, 0), now
+  end)
   if overdue then
     end_request(op.key, request, accounts, 'timed_out')
   else

@@ -10,12 +10,17 @@ local function peek_account(target)
   }
 end
 
-function operations.remaining(op)
-  require_fresh(op.plan)
-  local accounts, room = {}, nil
-  for index, target in ipairs(op.plan.targets) do
+local function peek_accounts(plan)
+  require_fresh(plan)
+  local accounts = {}
+  for index, target in ipairs(plan.targets) do
     accounts[index] = peek_account(target)
   end
+  return accounts
+end
+
+function operations.remaining(op)
+  local accounts, room = peek_accounts(op.plan), nil
   for _, measure in ipairs(MEASURES) do
     local cap = tightest(op.plan, accounts, measure)
     room = cap and tighten(room, {[measure] = cap.remaining}) or room

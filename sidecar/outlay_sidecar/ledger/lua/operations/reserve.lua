@@ -22,6 +22,7 @@ local function hold(op, accounts)
     -- A request counts once it is sent, whatever it turns out to cost.
     add_amounts(account.spent, ONE_REQUEST, 1)
     add_amounts(account.held, most, 1)
+    account.streak = nil
     if op.plan.targets[index].kind == 'run' then
       account.needed = account.needed or {}
       account.needed.wall_ms = now - account.started_ms
@@ -35,6 +36,15 @@ local function hold(op, accounts)
   write_record(op.call, {state = 'held', amounts = most, ticket = op.ticket, answer = tools and answer})
   call('ZADD', LEASES, now + settings.lease_ms, op.id)
   return answer
+end
+
+-- A call asks again and again while it waits, and is counted as waiting only once.
+local function wait(op)
+  local mark = op.call:gsub(':call:', ':waiting:', 1)
+  if op.plan.launches and not call('SET', mark, 1, 'PX', REPEAT_WINDOW_MS, 'GET') then
+    count_in_launches(op.plan.launches, 'waits')
+  end
+  return {verdict = 'wait'}
 end
 
 function operations.reserve(op)
@@ -59,7 +69,7 @@ function operations.reserve(op)
   elseif found.tight then
     return {verdict = 'tight', obstacle = found.tight, room = found.room}
   elseif found.busy then
-    return op.has_waited and refuse(op, accounts, 'busy', found.busy) or {verdict = 'wait'}
+    return op.has_waited and refuse(op, accounts, 'busy', found.busy) or wait(op)
   end
   note_shadows(op, found)
   local answer = hold(op, accounts)

@@ -47,6 +47,7 @@ local function note_cut(op, accounts)
     end
   end
   count(tally(REFUSAL_TALLY, op.cut.series), 'count')
+  count_in_launches(op.cut.launches, 'refusals')
 end
 
 local function lease_is_due(id)
