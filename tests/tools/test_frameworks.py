@@ -1,5 +1,6 @@
 import asyncio
 import json
+import re
 
 import pytest
 from pydantic import BaseModel
@@ -50,9 +51,9 @@ async def test_of_five_writes_three_run_and_the_agent_finishes(guarded, provider
     assert tool_spend(handle) == (3, 0)
     assert [row["tool"] for row in rows(handle, "tool_call")] == 3 * ["send_email"]
     assert [row["tool"] for row in rows(handle, "refused")] == 2 * ["send_email"]
-    assert "write calls remaining: 3 of 3" in json.dumps(provider.requests[0].body["messages"][-1])
-    assert "write calls remaining: 0 of 3" in json.dumps(provider.requests[-1].body["messages"][-1])
-    assert provider.requests[-1].raw.count(b"Tool budget") == 1
+    assert b"Tool budget" not in provider.requests[0].raw
+    counts = re.findall(rb"write calls remaining: (\d) of 3", provider.requests[-1].raw)
+    assert sorted(counts) == [b"0", b"1", b"2"]
 
 
 @each_framework
@@ -117,7 +118,7 @@ async def test_an_approved_request_lets_the_agent_go_on(guarded, provider, agent
     _, refusal, verdict, _ = results(provider)
     assert refusal["allowed_next"] == ["read tools", "finish", "request_budget"]
     assert (verdict["status"], verdict["budget"]["remaining"]) == ("approved", 2)
-    assert b"write calls remaining: 2 of 3" in provider.requests[3].raw
+    assert b"write calls remaining: 1 of 3" in provider.requests[4].raw
     assert (len(shop.sent), tool_spend(handle)) == (2, (2, 0))
 
 

@@ -14,6 +14,7 @@ from typing import Any
 import wrapt
 
 from outlay.hooks.context.tasks import inside_callers_block
+from outlay.hooks.frameworks import pydantic_ai_results
 from outlay.hooks.frameworks.agents import explanation, open_agent
 from outlay.hooks.frameworks.pydantic_ai_tools import fail_without_retry
 from outlay.hooks.patching import Patcher, require
@@ -34,6 +35,7 @@ def install(patcher: Patcher, _: ModuleType) -> None:
         require(_agent_graph, "GraphAgentState", expects=("conversation_id",))
         patcher.wrap(_agent_graph, "resolve_conversation_id", _note_given_id, expects=("explicit",))
     patcher.wrap(toolsets.CombinedToolset, "call_tool", _call_tool, expects=("tool",))
+    pydantic_ai_results.install(patcher, require(agent, "ToolManager"))
 
 
 def _build_graph(original: Any, /, name: str | None, *args: Any, **kwargs: Any) -> Any:
@@ -56,7 +58,12 @@ class _ScopedGraph(wrapt.ObjectProxy):  # type: ignore[type-arg]
     async def iter(self, *args: Any, **kwargs: Any) -> AsyncIterator[Any]:
         thread_id = await _thread_id(kwargs.get("state"))
         opened = await open_agent(ASYNC, self._self_agent_name, thread_id)
-        with opened, inside_callers_block(opened.path), runtime.tools.known.expecting():
+        with (
+            opened,
+            inside_callers_block(opened.path),
+            runtime.tools.known.expecting(),
+            pydantic_ai_results.results_of_run(kwargs.get("state")),
+        ):
             async with self.__wrapped__.iter(*args, **kwargs) as run:
                 yield run
 

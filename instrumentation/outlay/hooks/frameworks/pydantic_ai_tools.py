@@ -14,6 +14,7 @@ from typing import Any
 
 import wrapt
 
+from outlay.hooks.frameworks.pydantic_ai_results import begin_step, show_count
 from outlay.hooks.patching import Patcher, require
 from outlay.modes import ASYNC
 from outlay.protocol import Effect
@@ -80,9 +81,12 @@ class _ChargedToolset(wrapt.ObjectProxy):  # type: ignore[type-arg]
             if isinstance(tool.args_validator, _KeyValidator):
                 arguments = tool_args | {KEY_PARAMETER: operation.key}
             try:
-                return await toolset.call_tool(name, arguments, ctx, tool)
+                result = await toolset.call_tool(name, arguments, ctx, tool)
             except ApprovalRequired as waiting:
                 raise Paused(waiting) from None
+            if not getattr(tool.tool_def, "include_return_schema", None):
+                show_count(operation)
+            return result
 
         result = await runtime.tools.perform(
             ASYNC, "framework", _describe(name, tool), tool_args, execute, ctx.tool_call_id
@@ -91,6 +95,7 @@ class _ChargedToolset(wrapt.ObjectProxy):  # type: ignore[type-arg]
 
 
 async def _for_run_step(original: Any, previous: Any, /, *args: Any, **kwargs: Any) -> Any:
+    begin_step()
     manager = await original(previous, *args, **kwargs)
     if manager is previous or not manager.tools:
         return manager

@@ -5,6 +5,7 @@ from typing import Any
 
 from outlay.hooks.frameworks.agents import explanation
 from outlay.hooks.frameworks.langchain.runs import AgentRun, config_in, current_run
+from outlay.hooks.frameworks.langchain.tools import observed_tool
 from outlay.hooks.patching import Patcher, require
 from outlay.modes import ASYNC, BLOCKING, Mode, in_mode
 from outlay.runtime import runtime
@@ -89,6 +90,7 @@ async def _perform_action(
         arguments = given if isinstance(given, dict) else {}
         verdict = await approval.request_budget(mode, runtime.tools, arguments)
         return AgentStep(action=agent_action, observation=verdict)
+    token = observed_tool.set(name_to_tool_map.get(agent_action.tool))
     try:
         return await mode.call(
             original, executor, name_to_tool_map, color_mapping, agent_action, *args, **kwargs
@@ -97,3 +99,5 @@ async def _perform_action(
         if words := explanation(error):
             return AgentStep(action=agent_action, observation=words)
         raise
+    finally:
+        observed_tool.reset(token)

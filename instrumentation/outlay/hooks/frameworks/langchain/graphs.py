@@ -2,13 +2,17 @@
 
 import sys
 from collections.abc import AsyncGenerator, Generator
+from functools import partial
 from importlib import import_module
 from types import ModuleType
 from typing import Any
 
 from outlay.hooks.frameworks.agents import explanation
-from outlay.hooks.frameworks.langchain.runs import AgentRun, config_in
-from outlay.hooks.frameworks.langchain.tools import loaded_class
+from outlay.hooks.frameworks.langchain import checkpoints
+from outlay.hooks.frameworks.langchain.loaded import loaded_class
+from outlay.hooks.frameworks.langchain.messages import answer
+from outlay.hooks.frameworks.langchain.runs import AgentRun, config_in, current_calls
+from outlay.hooks.frameworks.stopped import STOPPED, is_outlays
 from outlay.hooks.patching import Patcher, require
 from outlay.modes import ASYNC, BLOCKING, Mode, in_mode
 from outlay.runtime import runtime
@@ -29,6 +33,7 @@ def install(patcher: Patcher, main: ModuleType) -> None:
     patcher.wrap(graph, "stream", _stream, expects=["input", "config", "stream_mode"])
     patcher.wrap(graph, "astream", _astream, expects=["input", "config", "stream_mode"])
     patcher.wrap(graph, "as_tool", _as_tool)
+    checkpoints.install(patcher)
 
 
 def install_tool_node(patcher: Patcher, module: ModuleType) -> None:
@@ -45,6 +50,9 @@ def _patch_tool_node(patcher: Patcher, node: Any) -> None:
     require(node([]), "tools_by_name")  # In some releases only an instance has it.
     patcher.wrap(node, "_run_one", in_mode(BLOCKING, _run_tool_call), expects=["call"])
     patcher.wrap(node, "_arun_one", in_mode(ASYNC, _run_tool_call), expects=["call"])
+    patcher.wrap(
+        sys.modules[node.__module__], "_handle_tool_error", _describe_error, expects=["flag"]
+    )
 
 
 def _tools_in(graph: Any) -> dict[str, Any]:
@@ -70,11 +78,23 @@ async def _run_tool_call(
 ) -> Any:
     """Answer `request_budget`, which the model was offered although the node does not have it."""
     if call["name"] != REQUEST_BUDGET or REQUEST_BUDGET in node.tools_by_name:
-        return await mode.call(original, node, call, *args, **kwargs)
-    from langchain_core.messages import ToolMessage
+        run = partial(mode.call, original, node, call, *args, **kwargs)
+    else:
+        run = partial(_request_budget, mode, call)
+    calls = current_calls()
+    return await (calls.once(call["name"], call["args"], call["id"], run) if calls else run())
 
+
+async def _request_budget(mode: Mode, call: Any) -> Any:
     verdict = await approval.request_budget(mode, runtime.tools, call["args"])
-    return ToolMessage(verdict, tool_call_id=call["id"], name=REQUEST_BUDGET)
+    return answer(verdict, REQUEST_BUDGET, call["id"], "success")
+
+
+def _describe_error(original: Any, error: Exception, /, *, flag: Any) -> Any:
+    """A node that handles errors shows the model their fields, unless it has words of its own."""
+    if is_outlays(error) and isinstance(flag, bool | tuple | type):
+        return STOPPED
+    return original(error, flag=flag)
 
 
 class _GraphRun(AgentRun):
@@ -91,6 +111,13 @@ class _GraphRun(AgentRun):
         # An interrupt, or a command to the parent graph, is an exception but not a failure.
         is_signal = isinstance(error, loaded_class("langgraph.errors", "GraphBubbleUp"))
         super().close(None if is_signal else error)
+
+    def ends_with_tools(self) -> bool:
+        from langchain_core.runnables import ensure_config
+
+        node = ensure_config()["metadata"].get("langgraph_node")
+        edges = getattr(getattr(self.agent, "builder", None), "edges", ())
+        return {end for start, end in edges if start == node} == {"__end__"}
 
     def remember(self, chunk: Any) -> Any:
         match chunk:

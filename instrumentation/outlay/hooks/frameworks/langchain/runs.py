@@ -6,7 +6,7 @@ from contextvars import ContextVar
 from typing import Any, Self
 
 from outlay.hooks.frameworks.agents import open_agent
-from outlay.hooks.frameworks.langchain.tools import calling_tool
+from outlay.hooks.frameworks.langchain.steps import StepCalls
 from outlay.modes import Mode
 from outlay.runtime import runtime
 from outlay.scopes.current import Inside
@@ -31,6 +31,7 @@ class AgentRun:
         self._thread_id = config["configurable"].get("thread_id")
         self._made_in = runtime.scopes.snapshot()
         self.scopes: OpenScopes
+        self.calls: StepCalls | None = None  # only for a graph with a checkpointer
 
     async def begin(self, mode: Mode) -> Self:
         with Inside(self._made_in or runtime.scopes.snapshot()):
@@ -49,8 +50,26 @@ class AgentRun:
     def close(self, error: BaseException | None = None) -> None:
         self.scopes.close(error)
 
+    def ends_with_tools(self) -> bool:
+        """Whether the results of the tools that are now running are the run's answer."""
+        return False
+
 
 current_run: ContextVar[AgentRun | None] = ContextVar("outlay_langchain_run", default=None)
+
+# The name of the tool that is running, and the depth of the scope that it was called in.
+running_tool = ContextVar[tuple[str, int] | None]("outlay_langchain_tool", default=None)
+
+
+def calling_tool() -> str | None:
+    """The name of the tool that the caller is in, unless it is in an agent that the tool runs."""
+    name, depth = running_tool.get() or (None, None)
+    return name if depth == runtime.scopes.current().depth else None
+
+
+def current_calls() -> StepCalls | None:
+    run = current_run.get()
+    return run.calls if run else None
 
 
 def config_in(args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Any:

@@ -1,14 +1,24 @@
 """Charges the calls of LangChain's tools, whether an agent or the program itself makes them."""
 
 import sys
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from contextvars import ContextVar
 from dataclasses import replace
+from functools import partial
 from importlib import import_module
 from types import ModuleType
 from typing import Any
 
 from outlay.hooks.frameworks.agents import explanation
+from outlay.hooks.frameworks.langchain.loaded import loaded_class
+from outlay.hooks.frameworks.langchain.messages import answer, counted, counted_content
+from outlay.hooks.frameworks.langchain.runs import (
+    calling_tool,
+    current_calls,
+    current_run,
+    running_tool,
+)
 from outlay.hooks.patching import Patcher, require
 from outlay.modes import ASYNC, BLOCKING, Mode, in_mode
 from outlay.runtime import runtime
@@ -29,8 +39,8 @@ _ERROR_REPORTERS = {
 # What has been bound to models. LangChain never runs a plain function, so the two are kept apart.
 _tools, _functions = Registry(), Registry()
 
-# The name of the tool that is running, and the depth of the scope that it was called in.
-_running: ContextVar[tuple[str, int] | None] = ContextVar("outlay_langchain_tool", default=None)
+# The tool that an AgentExecutor is running. It gives no call id, but its model reads the result.
+observed_tool = ContextVar[object]("outlay_langchain_observed_tool", default=None)
 
 
 def install(patcher: Patcher, module: ModuleType) -> None:
@@ -76,12 +86,6 @@ def bound_tool(name: str) -> Tool | None:
     return None if _functions.get(name) else _tools.get(name)
 
 
-def calling_tool() -> str | None:
-    """The name of the tool that the caller is in, unless it is in an agent that the tool runs."""
-    name, depth = _running.get() or (None, None)
-    return name if depth == runtime.scopes.current().depth else None
-
-
 def _bind_tool(original: Any, /, tool: Any, *args: Any, **kwargs: Any) -> Any:
     _tools.add(describe_tool(tool), tool)
     return original(tool, *args, **kwargs)
@@ -97,10 +101,29 @@ def _bind_function(original: Any, /, function: Any, *args: Any, **kwargs: Any) -
 async def _run(
     mode: Mode, original: Any, tool: Any, /, tool_input: Any, *args: Any, **kwargs: Any
 ) -> Any:
+    # Only a caller that gives the id of the model's call expects a message back.
+    call_id, is_nested = kwargs.get("tool_call_id"), bool(calling_tool())
+
+    def invoke(sent: Any) -> Awaitable[Any]:
+        return mode.call(original, tool, sent, *args, **kwargs)
+
+    perform = partial(_perform, mode, tool, tool_input, call_id, invoke, is_nested)
+    if is_nested or not (calls := current_calls()):
+        return await perform()
+    return await calls.once(tool.name, tool_input, call_id, perform)
+
+
+async def _perform(
+    mode: Mode,
+    tool: Any,
+    tool_input: Any,
+    call_id: str | None,
+    invoke: Callable[[Any], Awaitable[Any]],
+    is_nested: bool,
+) -> Any:
     has_names = isinstance(tool_input, dict)
     arguments = _without_injected(tool, tool_input) if has_names else {"": tool_input}
-    # Only a caller that gives the id of the model's call expects a message back.
-    described, call_id = describe_tool(tool), kwargs.get("tool_call_id")
+    described = describe_tool(tool)
 
     async def execute(operation: Operation) -> Any:
         sent = tool_input
@@ -108,31 +131,38 @@ async def _run(
         if has_names and may_supply and _takes_key(tool):
             sent = tool_input | {KEY_PARAMETER: operation.key}
         try:
-            return await mode.call(original, tool, sent, *args, **kwargs)
+            result = await invoke(sent)
         except Exception as error:
             if isinstance(error, loaded_class("langgraph.errors", "GraphInterrupt")):
                 raise Paused(error) from None
             if call_id and (words := explanation(error)):
-                return _error_message(words, tool, call_id)
+                return answer(words, tool.name, call_id)
             raise
+        count = operation.count_for("framework")
+        return _shown(result, tool, call_id, count) if count and not is_nested else result
 
     if not _tools.get(tool.name):  # It was bound to its model before the guard was on.
         _tools.add(described, tool)
-    token = _running.set((tool.name, runtime.scopes.current().depth))
+    token = running_tool.set((tool.name, runtime.scopes.current().depth))
     try:
         result = await runtime.tools.perform(
             mode, "framework", described, arguments, execute, call_id
         )
     finally:
-        _running.reset(token)
+        running_tool.reset(token)
     if not isinstance(result, ToolRefusal):
         return result
-    return str(result) if call_id is None else _error_message(str(result), tool, call_id)
+    return str(result) if call_id is None else answer(str(result), tool.name, call_id)
 
 
-def loaded_class(module: str, name: str) -> Any:
-    """A class for `isinstance`, which matches nothing if the program has not imported it."""
-    return getattr(sys.modules.get(module), name, ())
+def _shown(result: Any, tool: Any, call_id: str | None, count: str) -> Any:
+    """The result with the count, if it is on its way to a model."""
+    run = current_run.get()
+    if tool.return_direct or (run and run.ends_with_tools()):
+        return result
+    if call_id:
+        return counted(result, call_id, count)
+    return counted_content(result, count) if observed_tool.get() is tool else result
 
 
 def _without_injected(tool: Any, arguments: dict[str, Any]) -> Any:
@@ -157,9 +187,3 @@ def _takes_key(tool: Any) -> bool:
     if fields is None:
         fields = getattr(schema, "__fields__", None) or tool.args
     return KEY_PARAMETER in fields
-
-
-def _error_message(text: str, tool: Any, call_id: str) -> Any:
-    from langchain_core.messages import ToolMessage
-
-    return ToolMessage(text, tool_call_id=call_id, name=tool.name, status="error")
