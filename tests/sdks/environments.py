@@ -19,8 +19,11 @@ BROKEN_FROM = {
 }
 
 
-def python_with(*requirements):
-    """A Python that has these packages, and not Outlay. Offline, a test skips, or fails in CI."""
+def python_with(*requirements, compiled=True):
+    """A Python that has these packages, and not Outlay. Offline, a test skips, or fails in CI.
+
+    Compiling it all takes longer than it saves, if the tests import little of it.
+    """
     for requirement in BROKEN_FROM.keys() & requirements:
         if sys.version_info >= BROKEN_FROM[requirement]:
             pytest.skip(f"{requirement} does not run on this Python")
@@ -30,7 +33,8 @@ def python_with(*requirements):
     with FileLock(f"{folder}.lock"):
         if not (ready.exists() and python.exists()):
             _uv("venv", "--clear", "--python", sys.executable, folder)
-            _uv("pip", "install", "--compile-bytecode", "--python", python, *requirements)
+            options = ["--compile-bytecode"] if compiled else []
+            _uv("pip", "install", *options, "--python", python, *requirements)
             ready.touch()
     return python
 

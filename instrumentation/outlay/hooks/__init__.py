@@ -8,7 +8,7 @@ from __future__ import annotations
 import sys
 
 from outlay.hooks import table
-from outlay.hooks.imports import ImportWatcher, load
+from outlay.hooks.imports import ImportWatcher, in_any_package, load
 from outlay.hooks.patching import Misfit, Patcher
 from outlay.scopes import process_run
 
@@ -90,9 +90,10 @@ class _Library:
     def _on_import(self, name: str, module: ModuleType) -> None:
         self._check_release(name, module)
         self._loaded[name] = module
+        by_module = self._row.hooks | self._row.optional_hooks
         if self._fallback:
             self._fallback.guard_module(name, module)
-        elif hooks := self._row.hooks.get(name) or self._row.optional_hooks.get(name):
+        elif hooks := by_module.get(name) or by_module.get(in_any_package(name)):
             try:
                 for hook in hooks.split():
                     load(f"outlay.hooks.{hook}")(self._patcher, module)

@@ -24,6 +24,10 @@ def load(reference: str) -> Any:
     return getattr(__import__(module, fromlist=[name]), name)
 
 
+def in_any_package(name: str) -> str:
+    return "*." + name.rpartition(".")[2]
+
+
 class ImportWatcher:
     """A finder for `sys.meta_path`. If a callback raises, the import fails."""
 
@@ -33,10 +37,17 @@ class ImportWatcher:
         self._finding: set[str] = set()
 
     def watch(self, name: str, callback: Callback) -> None:
-        """Call back when the module has been loaded, which may be now."""
+        """Call back when the module has been loaded, which may be now.
+
+        `*.name` stands for each module of that name that is not watched by its own full name.
+        """
         self._by_module.setdefault(name, []).append(callback)
-        if loaded := sys.modules.get(name):
-            callback(name, loaded)
+        names = [name]
+        if name.startswith("*."):
+            names = [each for each in list(sys.modules) if self._watched_as(each) == name]
+        for each in names:
+            if loaded := sys.modules.get(each):
+                callback(each, loaded)
 
     def watch_package(self, package: str, callback: Callback) -> None:
         """Call back for each module of the package, since a namespace package has no code."""
@@ -55,7 +66,8 @@ class ImportWatcher:
         self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
     ) -> ModuleSpec | None:
         package = name.rpartition(".")[0]
-        callbacks = self._by_package.get(package, []) + self._by_module.get(name, [])
+        watched = self._watched_as(name)
+        callbacks = self._by_package.get(package, []) + self._by_module.get(watched, [])
         # Finders run under the global import lock, so a name in `_finding` is this thread's own.
         if not callbacks or name in self._finding:
             return None
@@ -68,6 +80,9 @@ class ImportWatcher:
         if spec and spec.loader:
             spec.loader = _CallingLoader(spec.loader, name, callbacks)  # type: ignore[assignment]
         return spec
+
+    def _watched_as(self, name: str) -> str:
+        return name if name in self._by_module else in_any_package(name)
 
 
 class _CallingLoader:

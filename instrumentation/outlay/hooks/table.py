@@ -13,7 +13,8 @@ class Row:
     package         What a program imports.
     features        What cannot be enforced without the hooks. With none, they only add comfort.
     hooks           By the module whose import sets them, the functions under `outlay.hooks` that
-                    take a `Patcher` and that module.
+                    take a `Patcher` and that module. `*.name` is a module of that name in any
+                    package that has no hook of its own for it.
     optional_hooks  The same, for modules that only some releases in the range have.
     versions        The range that the tests hold. Without one, any release whose hooks fit will do.
     distribution    What pip installs, if that is not the package's name.
@@ -243,6 +244,45 @@ FRAMEWORKS = (
         versions=">=1,<3",
         entry_points=("mcp.client.session:ClientSession.call_tool",),
     ),
+    Row(
+        "smolagents",
+        TOOL_CAPS,
+        {"smolagents.agents": "frameworks.smolagents:install"},
+        versions=">=1.20,<2",
+        entry_points=("smolagents.agents:MultiStepAgent.run", "smolagents.tools:Tool.__call__"),
+    ),
+)
+
+# Limits hold without these. They let a refusal arrive as itself, and keep control tools free.
+COURTESIES = (
+    Row("stainless", (), {"*._base_client": "sdks.stainless:install_any"}),
+    Row(
+        "portkey_ai",
+        (),
+        {"portkey_ai.api_resources.base_client": "sdks.refusals:install_portkey"},
+    ),
+    Row(
+        "instructor",
+        (),
+        {},
+        optional_hooks={
+            "instructor.retry": "sdks.instructor:install",
+            "instructor.core.retry": "sdks.instructor:install",
+            "instructor.v2.core.retry": "sdks.instructor:install",
+        },
+    ),
+    Row("crewai", (), {"crewai.agent": "sdks.refusals:install_crewai"}),
+    Row(
+        "strands",
+        (),
+        {"strands.agent.agent": "sdks.refusals:install_strands sdks.control_tools:install_strands"},
+    ),
+    Row(
+        "llama_index",
+        (),
+        {"llama_index.core.program.function_program": "sdks.control_tools:install_llama_index"},
+    ),
+    Row("autogen_core", (), {"autogen_core.tools": "sdks.control_tools:install_autogen"}),
 )
 
 # Where work leaves the scopes that it was in, or enters a process from outside.
@@ -268,6 +308,9 @@ CONTEXT = (
             "multiprocessing.pool": "context.workers:install_pools",
         },
     ),
+    Row("greenlet", MODEL_CALLS, {"greenlet": "context.greenlets:install"}),
+    Row("gevent", MODEL_CALLS, {"gevent": "context.greenlets:install_gevent"}),
+    Row("eventlet", MODEL_CALLS, {"eventlet": "context.greenlets:install_eventlet"}),
     Row("http", BAGGAGE, {"http.client": "context.clients:install_http_client"}),
     Row("httpcore", BAGGAGE, {"httpcore": "context.clients:install_httpcore"}),
     Row("httpcore2", BAGGAGE, {"httpcore2": "context.clients:install_httpcore"}),
@@ -307,7 +350,7 @@ REPORTING = (
     ),
 )
 
-ROWS = HTTP_LIBRARIES + SDKS + FRAMEWORKS + CONTEXT + REPORTING
+ROWS = HTTP_LIBRARIES + SDKS + FRAMEWORKS + COURTESIES + CONTEXT + REPORTING
 
 # These hooks would slow every task, so they are set only once a scope is opened in a generator.
 TASKS = Row(

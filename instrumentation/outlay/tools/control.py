@@ -29,12 +29,11 @@ _MARKS = (
     _Mark("google.adk", "set_model_response", "Set your final response"),
     _Mark("google.adk", "finish_task", "Signal that this agent has completed"),
     _Mark("strands", "handoff_to_agent", "Transfer control to another agent in the swarm"),
-    _Mark("strands", ".+", "^IMPORTANT: This StructuredOutputTool| structured output tool$"),
+    _Mark("strands", ".+", "^IMPORTANT: This StructuredOutputTool"),
     _Mark("crewai", "(?i)delegate_work_to_coworker", takes=("task", "context", "coworker")),
     _Mark("crewai", "(?i)ask_question_to_coworker", takes=("question", "context", "coworker")),
     _Mark("crewai", "structured_output", "structured response"),
     _Mark("llama_index.core", "handoff", takes=("to_agent", "reason")),
-    _Mark("autogen_agentchat", "transfer_to_.+", r"^Handoff to \S+\.$", takes=()),
     _Mark("litellm", "json_tool_call"),
 )
 
@@ -53,6 +52,15 @@ _SCHEMA_FIELDS = (
 )
 
 
+# Tools that bear no mark, by name and by description where that is known.
+_seen_made: set[tuple[str, str | None]] = set()
+
+
+def remember(name: str, description: str | None = None) -> None:
+    """A hook has seen a framework make this tool as a handoff, or as a schema for output."""
+    _seen_made.add((name, description))
+
+
 def is_control(name: str, forced: str | None, body: Json) -> bool:
     """Whether a call is free. `forced` is the tool that the request makes the model call."""
     offered = _definitions([body.get("tools"), body.get("functions"), body.get("toolConfig")])
@@ -60,7 +68,13 @@ def is_control(name: str, forced: str | None, body: Json) -> bool:
         return False
     if name == forced and _NAMES_AN_OUTPUT.fullmatch(name):
         return True
-    return all(any(_fits(mark, each) for mark in _MARKS) for each in definitions)
+    return all(map(_is_a_frameworks_own, definitions))
+
+
+def _is_a_frameworks_own(definition: Json) -> bool:
+    name, description = definition["name"], str(definition.get("description"))
+    was_seen = (name, None) in _seen_made or (name, description) in _seen_made
+    return was_seen or any(_fits(mark, definition) for mark in _MARKS)
 
 
 def _fits(mark: _Mark, definition: Json) -> bool:

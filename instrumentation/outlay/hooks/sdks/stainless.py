@@ -1,6 +1,7 @@
-"""The openai and anthropic packages, with their clients for each cloud. Stainless made both."""
+"""The SDKs that Stainless made: openai, anthropic and many others."""
 
 from collections.abc import Callable
+from inspect import iscoroutinefunction
 from types import ModuleType
 from typing import Any
 
@@ -22,6 +23,19 @@ def install_anthropic(patcher: Patcher, base_client: ModuleType) -> None:
     has_attempts = hasattr(base_client.SyncAPIClient, "_attempt_request")
     method = "_attempt_request" if has_attempts else "request"
     install(patcher, base_client, lambda client: "anthropic", method)
+
+
+def install_any(patcher: Patcher, base_client: ModuleType) -> None:
+    """Any other package's requests stay plain HTTP. This only keeps it from retrying a refusal.
+
+    The module may have no more than its name in common with Stainless's, and is then left alone.
+    """
+    for name in ("SyncAPIClient", "AsyncAPIClient"):
+        client = vars(base_client).get(name)
+        is_own = isinstance(client, type) and client.__module__ == base_client.__name__
+        if is_own and hasattr(client, "_should_retry") and "request" in vars(client):
+            mode = ASYNC if iscoroutinefunction(vars(client)["request"]) else BLOCKING
+            patcher.wrap(client, "request", in_mode(mode, above_retries))
 
 
 def install(

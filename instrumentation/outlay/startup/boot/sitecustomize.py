@@ -28,6 +28,7 @@ GUARDED_PACKAGES = (
     "openai",
     "pydantic_ai",
     "requests",
+    "smolagents",
     "urllib3",
     "websockets",
 )
