@@ -11,6 +11,7 @@ from langchain.agents.middleware import after_model, wrap_tool_call
 from langchain_core.messages import HumanMessage, RemoveMessage, ToolMessage
 from langgraph.channels.delta import DeltaChannel
 from langgraph.graph import START, MessagesState, StateGraph
+from langgraph.types import Send
 
 import outlay
 from outlay.hooks.frameworks.stopped import STOPPED
@@ -132,6 +133,26 @@ def test_a_result_is_kept_as_middleware_left_it(provider, chat):
     stop(agent.invoke, {"messages": [BOTH]}, chat.config)
     agent.invoke({"messages": ["Hello."]}, chat.config)
     assert gist(provider.requests[-1]) == ["Redacted.", STOPPED]
+
+
+def test_a_task_that_ran_a_plain_function_keeps_its_answer(provider, chat, office):
+    model = chat.model().bind_tools(chat.tools)
+    functions = {function.__name__: function for function in office.tools}
+
+    def act(call):
+        result = functions[call["name"]](**call["args"])
+        return {"messages": [ToolMessage(result, tool_call_id=call["id"])]}
+
+    def one_task_each(state):
+        return [Send("act", call) for call in state["messages"][-1].tool_calls]
+
+    graph = StateGraph(MessagesState).add_node(act).add_edge(START, "think")
+    graph.add_node("think", lambda state: {"messages": [model.invoke(state["messages"])]})
+    chat.build = lambda: graph.compile(chat.saver)
+    graph.add_conditional_edges("think", one_task_each)
+    stop(chat.say, BOTH)
+    chat.say("Hello.")
+    assert gist(provider.requests[-1]) == ["sent", STOPPED]
 
 
 def test_a_refusal_between_the_model_and_its_tools_leaves_no_open_call(provider, chat, office):

@@ -8,7 +8,7 @@ from agents import Runner, RunState, function_tool, tool_input_guardrail
 import outlay
 from outlay.hooks.frameworks.stopped import STOPPED
 from tests.frameworks import endings, stories
-from tests.frameworks.chats import AT_OPENAI, CHATS, OpenAIAgents
+from tests.frameworks.chats import AT_OPENAI, CHATS, OPENAI_AGENTS, OpenAIAgents
 from tests.frameworks.endings import gist
 from tests.frameworks.stored import StoringProvider
 from tests.frameworks.stories import Office, ask_a_model, error_of
@@ -97,13 +97,24 @@ async def test_a_stopped_streams_items_are_fit_to_be_the_next_input(provider):
     [({"tool_use_behavior": "stop_on_first_tool"}, {}), ({}, {"max_turns": 1})],
     ids=["a tool's result is the answer", "no turn is left"],
 )
-def test_a_refusal_in_a_runs_last_turn_is_still_raised(agent_options, run_options):
-    chat = CHATS["openai_agents-run"](Office().tools)
+@pytest.mark.parametrize("way", OPENAI_AGENTS)
+def test_a_refusal_in_a_runs_last_turn_is_still_raised(provider, way, agent_options, run_options):
+    chat = CHATS[way](Office().tools)
     chat.options |= run_options
     start = chat.build(**agent_options), "Write and summarize."
 
     assert error_of(chat.run, *start, max_model_requests=1) == "BudgetExhausted"
+    assert (chat.say("Hello."), gist(provider.requests[-1])) == ("Done.", ["sent", STOPPED])
+
+
+@pytest.mark.parametrize("way", [*OPENAI_AGENTS, "conversation-run"])
+def test_a_refusal_beside_a_call_that_needs_approval_leaves_no_open_call(provider, way):
+    chat = CHATS[way](Office().tools)
+    chat.tools[0].needs_approval = True
+
+    assert error_of(chat.say, "Write and summarize.", max_model_requests=1) == "BudgetExhausted"
     assert chat.say("Hello.") == "Done."
+    assert way in AT_OPENAI or gist(provider.requests[-1]) == []
 
 
 @pytest.mark.parametrize("way", ["openai_agents-run", "openai_agents-streamed", "conversation-run"])

@@ -6,6 +6,7 @@ The program reads an item's `output` and the model its `raw_item`, so only the l
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import asynccontextmanager
 from contextvars import ContextVar
+from importlib import import_module
 from types import ModuleType
 from typing import Any
 
@@ -15,6 +16,8 @@ from outlay.hooks.patching import Patcher, require
 
 
 def install(patcher: Patcher, agents: ModuleType) -> None:
+    for name in ("NextStepFinalOutput", "NextStepInterruption", "NextStepRunAgain"):
+        require(import_module("agents.run_internal.run_steps"), name)
     helpers = require(agents, "ItemHelpers")
     patcher.wrap(helpers, "tool_call_output_item", _output_item, expects=["tool_call", "output"])
 
@@ -40,11 +43,18 @@ class Results:
             result = await turn()
             if self._conversation:
                 self._conversation.remember(getattr(result, "new_step_items", ()))
-            # The answer to a stopped call must not become the run's, or wait behind an approval.
-            next_step = type(getattr(result, "next_step", None)).__name__
-            if next_step in ("NextStepFinalOutput", "NextStepInterruption"):
-                self.held.release()
+            if self.held.error:
+                self._make_last(result)
             return result
+
+    def _make_last(self, turn: Any) -> None:
+        """Have the run store this turn and begin another, which raises the error."""
+        from agents.run_internal import run_steps
+
+        if isinstance(turn.next_step, run_steps.NextStepFinalOutput):
+            turn.next_step = run_steps.NextStepRunAgain()
+        elif isinstance(turn.next_step, run_steps.NextStepInterruption):
+            self.held.release()  # Stored, the calls that wait for approval would stay open.
 
     @asynccontextmanager
     async def stopping(self) -> AsyncIterator[None]:

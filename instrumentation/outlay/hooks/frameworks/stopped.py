@@ -25,16 +25,16 @@ class HeldError:
     """
 
     def __init__(self) -> None:
-        self._error: Exception | None = None
+        self.error: Exception | None = None
 
     def answer(self, error: Exception) -> str:
         """Hold the error and give the call's answer. An error that is not Outlay's is raised."""
         if not is_outlays(error):
             raise error
-        self._error = self._error or error
+        self.error = self.error or error
         return STOPPED
 
     def release(self) -> None:
-        error, self._error = self._error, None
+        error, self.error = self.error, None
         if error:
             raise error
