@@ -192,7 +192,7 @@ def test_the_support_agent(example, terminal):
     [run] = commands(example)
     printed = terminal.enter(run).stdout
     assert printed.endswith("The ticket is closed.\n")
-    [refusal] = [json.loads(line) for line in printed.splitlines() if "BudgetExhausted" in line]
+    [refusal] = [json.loads(line) for line in printed.splitlines() if '"BudgetExhausted"' in line]
     shown = json.loads(block_with("tools.md", '"allowed_next"').text)
     assert refusal.pop("hint").startswith(shown.pop("hint").removesuffix("..."))
     assert refusal == shown
@@ -249,6 +249,21 @@ def test_the_synopsis_of_run(example, terminal):
     command = "python -c 'import outlay; print(outlay.remaining())'"
     result = terminal.enter(fill_in(run, FLAGS="--max-model-requests 3", COMMAND=command))
     assert result.stdout == "{'max_model_requests': 3}\n"
+
+
+@runs("--models", "commands.md")
+def test_giving_lines_of_policy_as_flags(example, terminal, provider):
+    terminal.write("agent.py", AGENT.replace("gpt-4o", "prod-chat"))
+    [run] = commands(example)
+    assert_stopped_at_two_dollars(terminal.enter(run, exit_code=1), provider)
+
+
+@runs("--kill-after", "commands.md")
+def test_ending_an_agent_that_carries_on(example, terminal, provider):
+    terminal.write("agent.py", f"import atexit, signal\natexit.register(signal.pause)\n{AGENT}")
+    [run] = commands(example)
+    result = terminal.enter(run.replace("--kill-after 30", "--kill-after 0"), exit_code=79)
+    assert_stopped_at_two_dollars(result, provider)
 
 
 @runs("outlay check", "commands.md")

@@ -71,6 +71,7 @@ def test_an_unknown_model_is_never_free(host, model):
     [
         (COST, {"model": "my-deployment"}),
         (COST, {"model": 'odd: "name" #[1]'}),
+        (COST, {"model": "rocket-\N{ROCKET}"}),
         (COST, {"model": "gpt-4", "options": {"service_tier": "platinum"}}),
         (COST, {"model": "claude-haiku-4-5", "options": {"speed": "fast"}}),
         (COST, {"model": "us.amazon.nova-pro-v1:0", "options": {"latency": "optimized"}}),

@@ -10,7 +10,7 @@ import signal
 import termios
 import threading
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import Any, ClassVar
 
@@ -29,7 +29,7 @@ class GroupJob(Job):
     def __init__(self) -> None:
         super().__init__()
         self.was_ended = False  # by `end`
-        self.was_told_to_end = False  # by a SIGTERM from outside
+        self.before_sigterm: Callable[[], None] = lambda: None  # is passed on
         self._ending = threading.Lock()
         self._has_exited = False
         self._is_suspending = False
@@ -44,9 +44,9 @@ class GroupJob(Job):
             self._terminal.close()
 
     def end(self, grace_s: float) -> None:
-        """From another thread: send SIGTERM, and SIGKILL to whatever is left after `grace_s`."""
+        """From any thread: send SIGTERM, and SIGKILL to whatever is left after `grace_s`."""
         with self._ending:
-            if self._has_exited or not self._pid:
+            if self._has_exited or self.was_ended or not self._pid:
                 return
             self.was_ended = True
             self._signal_group(signal.SIGTERM)
@@ -68,7 +68,8 @@ class GroupJob(Job):
         elif signum == signal.SIGTSTP:
             self._suspend()
         elif signum in ENDING_SIGNALS or signum == signal.SIGWINCH:
-            self.was_told_to_end |= signum == signal.SIGTERM
+            if signum == signal.SIGTERM:
+                self.before_sigterm()
             self._signal_group(signum)
         else:
             super()._on_signal(signum, from_terminal)

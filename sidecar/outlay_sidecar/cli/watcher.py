@@ -41,6 +41,8 @@ class Watcher:
 
     @contextmanager
     def watching(self) -> Iterator[None]:
+        if self._kill and self._depth:
+            self._kill.job.before_sigterm = self._end_if_exhausted
         # It is not joined, since it may be waiting for a sidecar that has gone.
         start_thread("outlay-watcher", self._watch)
         try:
@@ -69,8 +71,7 @@ class Watcher:
                     self.tell(progress["first"])
                     self._set_kill_time(progress["exhausted_ms"], started)
                 if self._kill and self._kill_at and time.monotonic() >= self._kill_at:
-                    # A nested command has less time, so that it is dead before its launcher is.
-                    self._kill.job.end(max(_GRACE_S - self._depth, 1))
+                    self._end()
                     return
                 if (self._has_told and not self._kill) or self._finished.wait(_POLL_S):
                     return
@@ -78,9 +79,21 @@ class Watcher:
     def _set_kill_time(self, exhausted_ms: int | None, started: float) -> None:
         if not self._kill or exhausted_ms is None:
             self._kill_at = None
-        elif self._depth and self._kill.job.was_told_to_end:
-            self._kill_at = started  # the `outlay run` around this one is ending it
         else:
             # A resumed run's time may have been up since before this command began.
             since = max(time.monotonic() - exhausted_ms / 1000, started)
             self._kill_at = since + self._kill.after_s
+
+    def _end_if_exhausted(self) -> None:
+        """An `outlay run` around this one may be ending it, but cannot reach the command."""
+        with (
+            open_client(self._sidecar.url, self._sidecar.token, 1) as client,
+            suppress(OutlayError),
+        ):
+            if call(client, "/v1/watch", {"context": self._context})["exhausted_ms"] is not None:
+                self._end()
+
+    def _end(self) -> None:
+        assert self._kill
+        # A nested command has less time, so that it is dead before its launcher is.
+        self._kill.job.end(max(_GRACE_S - self._depth, 1))
