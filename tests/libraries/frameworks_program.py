@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable
 
-import anthropic
 import openai
 from playing import URL, acted, play, send_email
 from pydantic import BaseModel
@@ -64,6 +63,8 @@ def instructor_asks(prompt, way):
             either = Iterable[schema("Seller") | schema("Courier")]
             return list(client.create(**asked, response_model=either))[-1].name
         case "anthropic":
+            import anthropic
+
             client = instructor.from_anthropic(anthropic.Anthropic())
             choice = {"type": "auto"}
             return client.create(**asked, response_model=schema("Owner"), tool_choice=choice).name
@@ -161,6 +162,7 @@ async def llama_index(prompt, way):
 async def autogen(prompt, way):
     from autogen_agentchat.agents import AssistantAgent
     from autogen_agentchat.base import Handoff
+    from autogen_agentchat.teams import RoundRobinGroupChat
     from autogen_core.tools import FunctionTool
     from autogen_ext.models.openai import OpenAIChatCompletionClient
 
@@ -175,9 +177,10 @@ async def autogen(prompt, way):
         "handoff": {"handoffs": ["savings"]},
         "own-words": {"handoffs": [Handoff(target="savings", name="ask", description="Ask.")]},
         "money": {"tools": [money]},
-        "plain": {"tools": [send_email]},
-    }[way]
+    }.get(way, {"tools": [send_email]})
     agent = AssistantAgent("front", OpenAIChatCompletionClient(**HOUSE, model_info=info), **options)
+    if way == "team":
+        agent = RoundRobinGroupChat([agent], max_turns=2)
     return (await agent.run(task=prompt)).messages[-1].target
 
 

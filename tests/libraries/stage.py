@@ -13,12 +13,14 @@ from tests.rig.provider import Answer, Provider
 from tests.rig.servers import Sidecar
 from tests.sdks.environments import python_with
 from tests.sdks.ways import POLICY
+from tests.versions.ranges import lowest
 
 FRAMEWORKS = (
     *("anthropic", "autogen-agentchat", "autogen-ext[openai]", "crewai", "google-adk"),
     *("instructor", "langchain-core", "litellm", "llama-index-core", "llama-index-llms-openai"),
     *("mcp<2", "smolagents[mcp]", "strands-agents"),
 )
+OLDER = (lowest("smolagents"), "instructor==1.7.9")
 SDKS = (
     *("ai21", "aiohttp", "azure-ai-inference", "cerebras-cloud-sdk", "fireworks-ai", "groq"),
     *("huggingface-hub", "langchain-groq", "langchain-mistralai", "mistralai", "openrouter"),

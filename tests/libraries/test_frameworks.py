@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.libraries.stage import FRAMEWORKS, calls, case, play, times_refused, tool_spend
+from tests.libraries.stage import FRAMEWORKS, OLDER, calls, case, play, times_refused, tool_spend
 from tests.rig.provider import Answer
 
 ADA = {"name": "Ada"}
@@ -50,6 +50,7 @@ LOOK_ALIKES = [
 ]
 # Each of these lets the model send an email.
 AGENTS = ["adk plain", "autogen plain", "crewai plain", "llama_index plain", "strands plain"]
+AGENTS += ["autogen team"]
 ASKERS = [*AGENTS, "instructor_asks tools", "instructor_asks retrying", "instructor_awaits"]
 ASKERS += ["instructor_asks iterable", "instructor_asks partial", "llama_index schema"]
 
@@ -118,3 +119,15 @@ def test_a_refusal_arrives_as_itself_the_first_time(played, kind, way):
 def test_strands_does_not_wrap_a_refusal_that_comes_after_a_tool(played):
     outcome = played["later"].outcome
     assert (outcome["error"], outcome["acted"]) == ("BudgetExhausted", ["a"])
+
+
+def test_an_older_instructor_which_retries_every_error(redis_server, tmp_path):
+    cases = {
+        "free": _case("instructor_asks tools", calls(("Buyer", ADA)), max_writes=0),
+        "spent": _case("instructor_asks tools", max_cost=0),
+    }
+
+    free, spent = play(OLDER, "frameworks_program.py", cases, redis_server, tmp_path).values()
+
+    assert free.outcome["answer"] == "Ada"
+    assert (spent.outcome["error"], times_refused(spent)) == ("BudgetExhausted", 1)

@@ -4,13 +4,13 @@ import json
 
 import pytest
 
-from tests.libraries.stage import FRAMEWORKS, calls, case, play, times_refused, tool_spend
+from tests.libraries.stage import FRAMEWORKS, OLDER, calls, case, play, times_refused, tool_spend
 from tests.rig.provider import Answer
 from tests.tools import mcp_server
-from tests.versions.ranges import RANGES, lowest
+from tests.versions.ranges import RANGES
 
 POLICY = "tools: {write: [send_email, refund]}\n"
-RELEASES = {"lowest": (lowest("smolagents"), "openai"), "newest": FRAMEWORKS}
+RELEASES = {"lowest": OLDER, "newest": FRAMEWORKS}
 CODE, CALLING = "CodeAgent", "ToolCallingAgent"
 KINDS = pytest.mark.parametrize("kind", [CODE, CALLING])
 

@@ -106,7 +106,8 @@ def run_until_stopped(sidecar, provider):
         record = ledger.run("r")
         assert provider.calls == record["spent"]["model_requests"] == 6, done.stderr
         assert (record["spent"]["cost_nanos"], record["upper_bound"]) == (6 * COST_NANOS, False)
-        return done.stdout, [row["event"] for row in record["audit"]].count("refused")
+        refused = [row for row in record["audit"] if row["event"] == "refused"]
+        return done.stdout, sum(row.get("count", 1) for row in refused)
 
     return run
 

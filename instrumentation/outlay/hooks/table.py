@@ -283,6 +283,11 @@ COURTESIES = (
         {"llama_index.core.program.function_program": "sdks.control_tools:install_llama_index"},
     ),
     Row("autogen_core", (), {"autogen_core.tools": "sdks.control_tools:install_autogen"}),
+    Row(
+        "autogen_agentchat",
+        (),
+        {"autogen_agentchat.teams._group_chat._base_group_chat": "sdks.refusals:install_autogen"},
+    ),
 )
 
 # Where work leaves the scopes that it was in, or enters a process from outside.

@@ -37,9 +37,9 @@ _MARKS = (
     _Mark("litellm", "json_tool_call"),
 )
 
-# A name that is made only of these has no verb, so it cannot stand for an action.
+# A name that is made only of these says what the reply is, and not what to do.
 _OUTPUT_WORDS = (
-    "answer|classification|extraction|final|json|output|response|result|schema|structured"
+    "classification|extraction|final|final_?answer|json|output|response|result|schema|structured"
 )
 _NAMES_AN_OUTPUT = re.compile(f"(?:(?:{_OUTPUT_WORDS})[_-]?)+", re.IGNORECASE)
 
@@ -63,7 +63,8 @@ def remember(name: str, description: str | None = None) -> None:
 
 def is_control(name: str, forced: str | None, body: Json) -> bool:
     """Whether a call is free. `forced` is the tool that the request makes the model call."""
-    offered = _definitions([body.get("tools"), body.get("functions"), body.get("toolConfig")])
+    in_bedrock = obj(body.get("toolConfig")).get("tools")
+    offered = _definitions([body.get("tools"), body.get("functions"), in_bedrock])
     if not (definitions := [each for each in offered if each["name"] == name]):
         return False
     if name == forced and _NAMES_AN_OUTPUT.fullmatch(name):

@@ -1,7 +1,9 @@
 """Libraries that would retry a refusal, or report it as an error of their own."""
 
+from collections import deque
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import aclosing, contextmanager
+from copy import copy
 from types import ModuleType
 from typing import Any
 
@@ -10,6 +12,9 @@ from outlay.hooks.http.sending import above_retries, carry_refusal
 from outlay.hooks.patching import Patcher
 from outlay.hooks.sdks.copies import wrap_every_copy
 from outlay.modes import ASYNC, BLOCKING, Mode, in_mode
+
+# The latest refusals that AutoGen has turned into text, each with that text.
+_in_transit: deque[tuple[str, OutlayError]] = deque(maxlen=64)
 
 
 def install_litellm(patcher: Patcher, exception_mapping: ModuleType) -> None:
@@ -37,9 +42,18 @@ def install_crewai(patcher: Patcher, module: ModuleType) -> None:
     patcher.wrap(module.Agent, "_check_execution_error", _end_task_at_refusal, ("e",))
 
 
-def raise_refusal_behind(error: BaseException | None) -> None:
+def install_autogen(patcher: Patcher, module: ModuleType) -> None:
+    """An agent's error reaches its team as text, which the team raises in a `RuntimeError`."""
+    patcher.wrap(module.SerializableException, "from_exception", _note_refusal, ("exc",))
+    patcher.wrap(module.BaseGroupChat, "run_stream", _stream_agent)
+
+
+def raise_refusal_behind(error: BaseException) -> None:
     """If this error is a library's own name for a refusal, raise the refusal."""
-    cause = error
+    for text, refusal in list(_in_transit):
+        if text == str(error):
+            raise copy(refusal) from None
+    cause: BaseException | None = error
     while cause is not None and not isinstance(cause, OutlayError):
         cause = cause.__context__
     # An error that does not quote the refusal only happened while it was being handled.
@@ -78,6 +92,14 @@ def _keep_refusal(original: Any, /, *args: Any, **kwargs: Any) -> Any:
 def _end_task_at_refusal(original: Any, agent: Any, /, e: Any, *args: Any, **kwargs: Any) -> Any:
     original(agent, e, *args, **kwargs)  # which reports the failure to CrewAI's listeners
     raise_refusal_behind(e)
+
+
+def _note_refusal(original: Any, kind: Any, /, exc: Exception) -> Any:
+    serialised = original(kind, exc)
+    if isinstance(exc, OutlayError):
+        # A copy has no traceback, which would keep the conversation in memory.
+        _in_transit.append((str(serialised), copy(exc)))
+    return serialised
 
 
 async def _stream_agent(original: Any, /, *args: Any, **kwargs: Any) -> AsyncIterator[Any]:
