@@ -135,6 +135,10 @@ def rows(runs, event):
     return [row for run in runs for row in run["audit"] if row["event"] == event]
 
 
+def times(runs, event):
+    return sum(row.get("count", 1) for row in rows(runs, event))
+
+
 def test_every_query_of_every_panel_returns_data(fleet):
     empty = [
         (name, panel["title"], target["refId"])
@@ -169,8 +173,8 @@ def test_spend_and_exhaustion_equal_the_ledger(fleet, period):
     assert nanos(figure("spend", "Spend")) == spent(runs, "cost_nanos")
     assert figure("spend", "Model requests") == spent(runs, "model_requests")
     assert figure("spend", "Tokens") == spent(runs, "input_tokens") + spent(runs, "output_tokens")
-    assert figure("exhaustion", "Requests refused") == len(rows(runs, "refused"))
-    assert figure("exhaustion", "Would have been refused") == len(rows(runs, "would_refuse"))
+    assert figure("exhaustion", "Requests refused") == times(runs, "refused")
+    assert figure("exhaustion", "Would have been refused") == times(runs, "would_refuse")
     assert figure("exhaustion", "Runs exhausted") == len(exhausted)
     assert figure("exhaustion", "Share of runs exhausted") == len(exhausted) / len(runs)
     billing = [run for run in runs if run["service"] == "billing"]
