@@ -4,87 +4,15 @@ Such a coroutine takes a `Mode` and awaits only through it. Async callers await 
 blocking callers pass `BLOCKING`, which never suspends, and drive it with `run_blocking`.
 """
 
-import threading
 import time
 from collections.abc import Awaitable, Callable, Coroutine, Sequence
-from contextlib import suppress
 from contextvars import ContextVar
 from functools import wraps
 from typing import Any, Generic, TypeVar
 
+from outlay import wakeups
+
 T = TypeVar("T")
-
-
-class Wakeup:
-    """Ends a wait, from any thread.
-
-    Unlike an Event it is one lock, which nobody holds for a time. So it is safe in a finalizer,
-    and an interrupt cannot leave it locked.
-    """
-
-    def __init__(self) -> None:
-        self._lock = threading.Lock()
-        self._lock.acquire()
-
-    def set(self) -> None:
-        with suppress(RuntimeError):  # it is set already
-            self._lock.release()
-
-    def block(self, seconds: float | None) -> None:
-        self._lock.acquire(timeout=-1 if seconds is None else seconds)
-
-    async def wait(self, seconds: float) -> None:
-        """Return by the time it is set or the time is up, but perhaps sooner."""
-        self.block(seconds)
-
-
-class _Polling(Wakeup):
-    """For a green thread, which only its own hub can wake. The setter may be a real thread."""
-
-    _pause_s = 0.0005
-
-    def set(self) -> None:
-        pass
-
-    async def wait(self, seconds: float) -> None:
-        self._pause_s = min(self._pause_s * 1.25, 0.02)
-        self.block(min(seconds, self._pause_s))
-
-
-class _AsyncioWakeup(Wakeup):
-    def __init__(self) -> None:
-        import asyncio
-
-        self._loop, self._event = asyncio.get_running_loop(), asyncio.Event()
-
-    def set(self) -> None:
-        with suppress(RuntimeError):  # the loop is closed
-            self._loop.call_soon_threadsafe(self._event.set)
-
-    async def wait(self, seconds: float) -> None:
-        timer = self._loop.call_later(seconds, self._event.set)
-        try:
-            await self._event.wait()
-        finally:
-            timer.cancel()
-            self._event.clear()
-
-
-class _TrioWakeup(Wakeup):
-    async def wait(self, seconds: float) -> None:
-        import anyio.to_thread
-
-        await anyio.to_thread.run_sync(self.block, seconds, abandon_on_cancel=True)
-
-
-def threads_are_green() -> bool:
-    """Whether gevent or eventlet has patched threads, which a program may do at any time."""
-    return type(threading.Lock()).__module__ != "_thread"
-
-
-def pause(seconds: float) -> None:
-    """Let other threads run, real or green, whether or not `time.sleep` was patched with them."""
-    Wakeup().block(seconds)
 
 
 class Mode:
@@ -99,8 +27,8 @@ class Mode:
     async def sleep(self, seconds: float) -> None:
         time.sleep(seconds)
 
-    def wakeup(self) -> Wakeup:
-        return _Polling() if threads_are_green() else Wakeup()
+    def wakeup(self) -> wakeups.Wakeup:
+        return wakeups.for_caller()
 
 
 class _Async(Mode):
@@ -119,8 +47,8 @@ class _Async(Mode):
 
             await anyio.sleep(seconds)
 
-    def wakeup(self) -> Wakeup:
-        return _AsyncioWakeup() if _in_asyncio() else _TrioWakeup()
+    def wakeup(self) -> wakeups.Wakeup:
+        return wakeups.InAsyncio() if _in_asyncio() else wakeups.InTrio()
 
 
 def _in_asyncio() -> bool:

@@ -138,6 +138,13 @@ class ChargeTool(TypedDict):
     already_sent: NotRequired[bool]
     if_room: NotRequired[bool]  # a refusal is answered, but not recorded
     past_cap: NotRequired[bool]  # it may have run unseen, so count it whether or not it fits
+    needs: NotRequired[int]  # refuse it unless this many would fit
+
+
+class ClaimTool(TypedDict):
+    op: Literal["claim_tool"]
+    id: str
+    key: str
 
 
 class RefundTool(TypedDict):
@@ -164,6 +171,7 @@ Message = (
     | Release
     | Renew
     | ChargeTool
+    | ClaimTool
     | RefundTool
     | RequestBudget
 )

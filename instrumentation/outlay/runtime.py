@@ -38,7 +38,7 @@ class Runtime:
         self._build()
 
     def after_fork(self) -> None:
-        for part in (self.client, self.memory, self.tools, self.tracer):
+        for part in (self.client, self.tools, self.tracer):
             part.after_fork()
 
     def _build(self) -> None:

@@ -4,8 +4,9 @@ import socket
 
 import pytest
 
+import outlay
 from outlay.modes import BLOCKING, run_blocking
-from outlay_sidecar.api import lines
+from outlay_sidecar.api import lines, stream
 from outlay_sidecar.api.stream import MAX_FRAME_BYTES
 from outlay_sidecar.schema.messages import Done, Hello
 from outlay_sidecar.service import dispatch
@@ -71,3 +72,28 @@ def test_the_guard_gets_through_where_only_http_is_spoken(guarded, monkeypatch):
     guard = guarded(HOUSE_MODEL)
     run_blocking(reserve(BLOCKING, {"provider": "openai", "model": "house", "input_tokens": 1}))
     assert guard.record()["spent"]["model_requests"] == 1
+
+
+def test_each_reply_comes_under_its_messages_id(sidecar):
+    frame = {"7": {"op": "renew", "id": "none"}, "x": {"op": "nonsense"}, "3": {"op": "hello"}}
+    with socket.create_connection(("127.0.0.1", sidecar().port), 30) as sock:
+        sock.sendall(b"{}\n%s\n%s" % (json.dumps(frame).encode(), HELLO))
+        with sock.makefile("rb") as incoming:
+            _, by_id, [in_order] = (json.loads(incoming.readline()) for _ in range(3))
+    assert (by_id["7"]["state"], by_id["x"]["error"]) == ("unknown", "invalid")
+    assert by_id["3"] == in_order
+
+
+def test_the_guard_is_not_confused_by_replies_out_of_order_or_repeated(guarded, monkeypatch):
+    guard, frames_of = guarded(HOUSE_MODEL), stream._frames_of
+    demand = {"provider": "openai", "model": "house", "input_tokens": 0, "output_limit": 1}
+
+    def backwards_and_twice(ids, replies):
+        return 2 * [*frames_of(ids[::-1], replies[::-1])]
+
+    monkeypatch.setattr(stream, "_frames_of", backwards_and_twice)
+    for _ in range(5):
+        run_blocking(reserve(BLOCKING, demand)).release()
+        with outlay.run(max_cost=0), pytest.raises(outlay.BudgetExhausted):
+            run_blocking(reserve(BLOCKING, demand))
+    assert guard.record()["held"]["cost_nanos"] == 0

@@ -41,12 +41,9 @@ def test_one_caller_does_not_learn_the_tools_of_anothers_thread():
     assert Exchange("messages", second, memory=theirs).offered_tools == ["*"]
 
 
-def test_after_a_fork_only_a_table_that_was_being_changed_starts_again():
-    memory = Memory()
-    memory.item_tokens.put("old", 1)
-    memory.server_prompt_tokens.put("old", 2)
-    memory.item_tokens._lock.acquire()  # as if by a thread that the child does not have
-    memory.after_fork()
-    memory.item_tokens.put("new", 3)
-    assert [memory.item_tokens.get(key) for key in ("old", "new")] == [None, 3]
-    assert memory.server_prompt_tokens.get("old") == 2
+def test_a_table_that_has_miscounted_recovers():
+    table = BoundedTable(100_000)
+    table.used_bytes = 99_000
+    for key in ("lost", "kept"):
+        table.put(key, "value", 10_000)
+    assert [table.get("kept"), table.used_bytes < 11_000] == ["value", True]

@@ -41,3 +41,27 @@ def test_asking_for_the_tool_budget_holds_no_more_input(ledger):
     agent = Agent(ledger(), scope("run", "r", max_writes=2, max_input_tokens=10))
     answer = agent.reserve(1, demand={"input_tokens": 10}, offers_tools=True)
     assert (answer["decision"], answer["tools"]["write"]["remaining"]) == ("granted", 2)
+
+
+def test_a_charge_that_needs_room_for_more_spends_only_one(ledger):
+    sidecar = ledger("budgets: [{name: trial, scope: run, max_writes: 1, mode: shadow}]")
+    agent = Agent(sidecar, scope("run", "r", max_writes=2))
+    assert charge(agent, needs=3)["refusal"]["observed"] == 3
+    assert charge(agent, needs=2)["decision"] == "granted"
+    assert (sidecar.run("r")["spent"]["writes"], agent.events()) == (1, ["refused", "tool_call"])
+
+
+def test_a_claim_gives_a_charge_its_key_at_any_sidecar(ledger):
+    first, second = ledger(), ledger()
+    agent = Agent(first, scope("run", "r"))
+    for name in "ab":
+        charge(agent, id=name, key=f"{name} at the reply")
+    for _ in range(2):
+        second.send("claim_tool", id="a", key="its own")
+    second.send("refund_tool", id="a")
+    rows = [(row["event"], row["key"]) for row in first.run("r")["audit"]]
+    assert rows == [
+        ("tool_call", "its own"),
+        ("tool_call", "b at the reply"),
+        ("refund", "its own"),
+    ]

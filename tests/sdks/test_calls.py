@@ -61,7 +61,7 @@ def test_a_refusal_is_no_error_that_anything_retries(guarded, provider, gpt, cla
         assert not isinstance(raised.value, openai.OpenAIError | anthropic.AnthropicError)
         assert raised.value.__cause__ is raised.value.__context__ is None
 
-    assert [row["event"] for row in run.record()["audit"]] == ["refused"] * 2
+    assert [(row["event"], row["count"]) for row in run.record()["audit"]] == [("refused", 2)]
     assert not provider.requests
 
 

@@ -59,7 +59,9 @@ def offered(request):
 
 
 def rows(handle, event):
-    return [row for row in handle.record()["audit"] if row["event"] == event]
+    """The audit trail's rows for this event, each as often as it was repeated."""
+    found = (row for row in handle.record()["audit"] if row["event"] == event)
+    return [row for row in found for _ in range(row.get("count", 1))]
 
 
 def tool_spend(handle):

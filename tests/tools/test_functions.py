@@ -2,6 +2,7 @@ import asyncio
 import inspect
 import json
 import threading
+import typing
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -303,3 +304,18 @@ def test_calibration_is_told_the_cap_that_refunded_attempts_needed(guarded, orde
     run, writes = PastRun(*row), LIMIT_NAMES.index("max_writes")
     assert (run.used[writes], run.needed[writes], run.needed_pooled) == (used, needed, needed)
     assert refusals_under(needed) == 0 < refusals_under(needed - 1)
+
+
+def test_the_key_is_hidden_from_type_hints_too():
+    @outlay.tool(effect="write")
+    def refund(order_id: "str", note, idempotency_key: str) -> bool:
+        return True
+
+    assert typing.get_type_hints(refund) == {"order_id": str, "return": bool}
+
+
+def test_a_tool_that_keeps_being_refused_is_logged_once(guarded, caplog):
+    guarded(max_writes=0)
+    send_email = outlay.tool(effect="write")(Shop().send_email)
+    assert all(outlay.is_refusal(send_email(str(number))) for number in range(3))
+    assert caplog.text.count("Outlay refused the tool 'send_email'") == 1

@@ -6,8 +6,9 @@ import openai
 import pytest
 
 import outlay
-from outlay.tools import notices
-from tests.tools.loops import GO, LOOPS, SCHEMA, chat, messages_streamed, responses_streamed
+from tests.rig.provider import Answer
+from tests.tools.agents_under_test import langchain_model
+from tests.tools.loops import LOOPS, SCHEMA, chat, messages_streamed, responses_streamed
 from tests.tools.support import (
     APPROVALS,
     FIVE_AT_ONCE,
@@ -36,8 +37,7 @@ def test_an_unchanged_loop_performs_no_fourth_write(guarded, provider, loop):
     assert (refused.value.limit, refused.value.observed) == ("max_writes", 4)
     assert (len(shop.sent), shop.read, tool_spend(handle)) == (3, ["42"], (3, 0))
     assert handle.record()["spent"]["model_requests"] == provider.calls == 5
-    assert max(request.raw.count(b"Tool budget") for request in provider.requests) == 1
-    assert b"write calls remaining: 1 of 3" in provider.requests[3].raw
+    assert not any(b"Tool budget" in request.raw for request in provider.requests)
 
 
 @pytest.mark.parametrize("loop", LOOPS)
@@ -112,27 +112,74 @@ def test_a_hand_written_loop_can_request_budget(guarded, provider):
     assert (verdict["status"], sent, tool_spend(handle)) == ("approved", "sent", (1, 0))
 
 
-def test_the_block_comes_last_and_is_not_kept(guarded, provider):
+def test_a_dispatcher_puts_the_count_in_the_result_of_each_write(guarded, provider):
     guarded(APPROVALS, max_writes=3, max_destructive=1)
+    shop = Shop()
+    plan(provider, [[email(1)], [READ, email(2)]])
+
+    kept = chat(provider, shop.tools, dispatch=outlay.dispatcher(shop.tools))
+
+    assert provider.requests[-1].body["messages"] == kept
+    first, read, second = [message["content"] for message in kept if message["role"] == "tool"]
+    assert "write calls remaining: 2 of 3\n- destructive calls remaining: 1 of 1" in first
+    assert (read, second) == ("shipped", f"sent\n\n{outlay.budget_block()}")
+    assert "request_budget" not in second  # this loop does not offer it
+
+
+@pytest.mark.parametrize("result", ['{"id": 7}', "7", {"id": 7}, None])
+def test_a_result_that_code_may_read_gets_no_count(guarded, provider, result):
+    guarded(TOOLS, max_writes=3)
+    dispatch, got = outlay.dispatcher({"send_email": lambda to: result}), []
     plan(provider, [[email(1)]])
-
-    kept = chat(provider, Shop().tools)
-
-    *sent, last = provider.requests[-1].body["messages"]
-    assert sent == kept
-    assert last["content"] == outlay.budget_block()
-    assert "write calls remaining: 2 of 3\n- destructive calls remaining: 1 of 1" in last["content"]
-    assert "request_budget" not in last["content"]  # this loop does not offer it
+    chat(provider, Shop().tools, dispatch=lambda *call: got.append(dispatch(*call)) or "Done.")
+    assert got == [result]
 
 
-def test_the_policy_can_turn_the_block_off(guarded, provider):
-    guarded("show_tool_budget: false", max_writes=3)
-    chat(provider, Shop().tools)
-    assert provider.requests[0].body["messages"] == [GO]
-    assert "3 of 3" in outlay.budget_block()
+def test_a_call_that_no_model_asked_for_and_a_decorated_function_get_no_count(guarded, provider):
+    guarded(TOOLS, max_writes=3)
+    shop = Shop()
+    assert outlay.dispatcher(shop.tools)(*email(1)) == "sent"
+    plan(provider, [[email(2)]])
+    assert chat(provider, [outlay.tool(effect="write")(shop.send_email)])[-1]["content"] == "sent"
 
 
-def test_the_longest_block_fits_the_room_that_a_hold_keeps_for_it():
-    count = {"cap": 2 * 10**15, "used": 0, "remaining": 2 * 10**15}
-    block = notices.budget_text({"write": count, "destructive": count}, {"approvals": True}, None)
-    assert len(block.encode()) <= 600
+def test_the_policy_can_turn_the_count_off(guarded, provider):
+    guarded(TOOLS + "show_tool_budget: false", max_writes=3)
+    shop = Shop()
+    plan(provider, [[email(1)]])
+    kept = chat(provider, shop.tools, dispatch=outlay.dispatcher(shop.tools))
+    assert kept[-1]["content"] == "sent"
+    assert "2 of 3" in outlay.budget_block()
+
+
+@pytest.mark.parametrize("loop", [chat, messages_streamed])
+@pytest.mark.parametrize("cap", [0, 3])
+def test_a_request_whose_reply_was_withheld_is_not_billed_again(guarded, provider, loop, cap):
+    handle, shop = guarded(TOOLS, max_writes=cap), Shop()
+    provider.script = Answer("", tool_calls=FIVE_AT_ONCE[0])
+    for _ in range(4):
+        with pytest.raises(outlay.BudgetExhausted, match="max_writes"):
+            loop(provider, shop.tools)
+    assert (provider.calls, shop.sent, len(rows(handle, "refused"))) == (1, [], 4)
+    assert not rows(handle, "refund")
+
+
+def test_a_frameworks_retries_of_a_withheld_reply_are_not_billed(guarded, provider):
+    guarded(TOOLS, max_writes=0)
+    provider.script = Answer("", tool_calls=[email(1)])
+    model = langchain_model(provider).bind_tools(Shop().tools)
+    with pytest.raises(outlay.BudgetExhausted):
+        model.with_retry(stop_after_attempt=3, wait_exponential_jitter=False).invoke("Go.")
+    assert provider.calls == 1
+
+
+def test_a_withheld_request_is_sent_again_once_the_cap_is_raised(guarded, provider):
+    handle, shop = guarded(TOOLS, max_writes=0), Shop()
+    plan(provider, [[email(1)], [email(1)]])
+    with pytest.raises(outlay.BudgetExhausted):
+        chat(provider, shop.tools)
+
+    grant = {"id": "one", "run_id": handle.run_id, "add": {"max_writes": 1}, "who": "me", "why": ""}
+    handle.admin.post("/v1/grants", json=grant).raise_for_status()
+    chat(provider, shop.tools)
+    assert (len(shop.sent), tool_spend(handle)) == (1, (1, 0))

@@ -87,6 +87,9 @@ class Attempt(ABC):
         """The exception that gets this refusal through to the program."""
         return refusal
 
+    def query(self) -> str:
+        return str(self.url).partition("?")[2]
+
     def head(self, response: Any) -> tuple[int, Mapping[str, str]]:
         return response.status_code, response.headers
 

@@ -25,8 +25,9 @@ class Call:
     span: Span
     gates_tools: bool = False
     was_prepared: bool = False  # the reply may have events that the program did not ask for
-    # Each fetch of a background response lists these tool calls again.
+    # The tool calls in the reply. Each fetch of a background response shares these lists.
     admitted: list[ToolCall] = field(default_factory=list)
+    unadmitted: list[ToolCall] = field(default_factory=list)
 
     @classmethod
     async def begin(
@@ -82,9 +83,10 @@ class Call:
             body = wire_format.with_output_limit(body, self.hold.output_limit, request)
         return body
 
-    async def admit(self, mode: Mode, tool_calls: list[ToolCall]) -> None:
-        await self.caller.admit_tools(mode, tool_calls)
-        self.admitted += tool_calls
+    async def admit(self, mode: Mode) -> None:
+        await self.caller.admit_tools(mode, self.unadmitted.copy())
+        self.admitted += self.unadmitted
+        self.unadmitted.clear()
 
     def end(self, failure: Failure = None) -> None:
         """Charge the usage if the reply gave it, else the whole hold. Later usage corrects that."""

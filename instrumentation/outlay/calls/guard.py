@@ -66,7 +66,7 @@ async def _describe(attempt: Attempt, caller: Caller) -> tuple[Request, bool]:
     )
     if not routes.needs_body(sender.provider, method, path):
         return request, False
-    content = await attempt.content()
+    request.query, content = attempt.query(), await attempt.content()
     if isinstance(content, Form):
         request.body = sender.body or content.fields
         request.size, request.files = content.size, content.files
@@ -106,15 +106,15 @@ async def _send_billable(
 
 async def _send(attempt: Attempt, call: Call, body: Json) -> Any:
     own_body = call.reply.request.body
-    attempt.call, attempt.was_transmitted = call, False
     try:
+        attempt.call, attempt.was_transmitted, call.hold.lease.is_in_use = call, False, True
         if body is own_body and not attempt.sender.is_rewritten:
             return await attempt.send()
         # Should the library repeat these bytes, the repeat starts from the program's own body.
         attempt.sender = replace(attempt.sender, body=own_body, is_rewritten=True)
         return await attempt.send_instead(attempt.sender.encode(body))
     finally:
-        attempt.call = None
+        attempt.call, call.hold.lease.is_in_use = None, False
 
 
 async def _try_additions(attempt: Attempt, call: Call, wire_format: Format, body: Json) -> Any:

@@ -10,7 +10,8 @@ class Lease:
 
     def __init__(self, hold_id: str, lease_ms: int) -> None:
         self.id = hold_id
-        self.is_in_use = True  # false while a reply is waiting for the program to start reading it
+        # False while the next step is the program's, since an interrupted program never takes it.
+        self.is_in_use = True
         self.period_s = lease_ms / 3000  # a third of the lease, so that one renewal may be missed
         self.renew_at = monotonic() + self.period_s
 

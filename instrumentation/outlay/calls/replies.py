@@ -7,7 +7,6 @@ from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterable, It
 from outlay.calls.call import Call
 from outlay.calls.framing import AwsEvents, Framing, ServerSentEvents
 from outlay.errors import OutlayError
-from outlay.formats.base import ToolCall
 from outlay.modes import Mode, run_blocking
 
 _MEDIA_TYPES = ("audio/", "image/", "video/")
@@ -31,19 +30,16 @@ class ReplyReader:
         self._call, self._to_raise = call, to_raise
         call.reply.read_headers(headers)
         self._body = _body_of(call, mode, headers)
-        # The program may never get this reply, if it is interrupted, or may never read it.
-        self._is_open, call.hold.lease.is_in_use = True, False
+        self._is_open = True
 
     def __del__(self) -> None:
         """A stream that is never read is never closed either."""
         self.close()
 
     def __enter__(self) -> None:
-        self._call.hold.lease.is_in_use = True
+        self._reading()
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        # Nothing may read again after an error, or after an interrupt in the lines below.
-        self._call.hold.lease.is_in_use = error is None
         if isinstance(error, Exception):
             self._call.end(error)
             self.raise_refusal()
@@ -58,8 +54,12 @@ class ReplyReader:
         can_pass = self._body.can_pass
         with self:
             for chunk in source:
-                if can_pass(chunk) or (chunk := run_blocking(self.feed(chunk))):
+                if can_pass(chunk):
                     yield chunk
+                    continue
+                if passed := run_blocking(self.feed(chunk)):
+                    yield passed
+                self._reading()
             if rest := run_blocking(self.finish()):
                 yield rest
         self.raise_refusal()
@@ -69,8 +69,12 @@ class ReplyReader:
         try:
             with self:
                 async for chunk in chunks:
-                    if can_pass(chunk) or (chunk := await self.feed(chunk)):
+                    if can_pass(chunk):
                         yield chunk
+                        continue
+                    if passed := await self.feed(chunk):
+                        yield passed
+                    self._reading()
                 if rest := await self.finish():
                     yield rest
         finally:
@@ -86,7 +90,11 @@ class ReplyReader:
 
     async def feed(self, chunk: bytes) -> bytes:
         """What may go on to the program, now that this chunk has come."""
-        return await self._body.feed(chunk)
+        passed = await self._body.feed(chunk)
+        # A program that is slow to come back for more of a stream still has a call under way.
+        is_unfinished_stream = isinstance(self._body, _Events) and self._call.reply.usage is None
+        self._call.hold.lease.is_in_use = is_unfinished_stream
+        return passed
 
     async def finish(self) -> bytes:
         """The last bytes for the program. `raise_refusal` comes after they are delivered."""
@@ -98,6 +106,9 @@ class ReplyReader:
     def raise_refusal(self) -> None:
         if refusal := self._body.final_refusal():
             raise self._to_raise(refusal) from refusal.__cause__
+
+    def _reading(self) -> None:
+        self._call.hold.lease.is_in_use = self._call.reply.usage is None
 
 
 class _Body(ABC):
@@ -120,10 +131,10 @@ class _Body(ABC):
     def final_refusal(self) -> OutlayError | None:
         return self.refusal
 
-    async def _admit(self, tool_calls: list[ToolCall]) -> None:
-        if tool_calls and self.call.gates_tools:
+    async def _admit(self) -> None:
+        if self.call.unadmitted and self.call.gates_tools:
             try:
-                await self.call.admit(self.mode, tool_calls)
+                await self.call.admit(self.mode)
             except OutlayError as refusal:
                 self.refusal = refusal
 
@@ -156,11 +167,11 @@ class _Whole(_Body):
         except (ValueError, RecursionError):
             pass
         else:
-            tool_calls = self.call.reply.read(reply)
+            self.call.unadmitted[:] = self.call.reply.read(reply)[len(self.call.admitted) :]
             if self.call.was_cut:
                 self.refusal = self.call.hold.cut_error(reply)
             else:
-                await self._admit(tool_calls[len(self.call.admitted) :])
+                await self._admit()
         return content if self._keeps_back and not self.refusal else b""
 
 
@@ -224,12 +235,13 @@ class _Events(_Body):
         if event is None:
             return not self._stopped
         tool_calls = call.reply.read_event(event)
+        call.unadmitted += tool_calls
         if call.was_cut:
             self._stopped = True
             # Some hosts send the last of the text in the event that reports the cut.
             return not (self.refusal or tool_calls) and call.reply.has_text(event)
         if not self._stopped:
-            await self._admit(tool_calls)
+            await self._admit()
             self._stopped = self.refusal is not None
         return not (self._stopped or (call.was_prepared and call.reply.hides(event)))
 

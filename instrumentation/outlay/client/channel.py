@@ -20,9 +20,10 @@ from math import inf
 from time import monotonic
 from typing import Any
 
-from outlay.client.connection import Connection
+from outlay import wakeups
+from outlay.client.connection import Connection, select_is_green
 from outlay.errors import ConfigError, SidecarUnavailable
-from outlay.modes import Mode, Wakeup, pause, threads_are_green
+from outlay.modes import Mode
 from outlay.protocol import MAX_FRAME_MESSAGES, MAX_MESSAGE_BYTES
 from outlay.settings import Settings
 
@@ -47,7 +48,7 @@ class _Message:
     on_reply: OnReply | None = None
     made_at: float = field(default_factory=monotonic)
     reply: Reply | None = None
-    wakeup: Wakeup | None = None  # set once the caller has left the reading to others
+    wakeup: wakeups.Wakeup | None = None  # set once the caller has left the reading to others
     was_sent: bool = False
     must_retry: bool = False  # the sidecar could not reach its store for it
 
@@ -100,7 +101,7 @@ class Channel:
         self._needs_turn = False  # someone has asked for a turn that has not begun yet
         self._closed = self._is_asleep = False
         self._answers_at_once = True
-        self._wakeup = Wakeup()  # of the background thread
+        self._wakeup = wakeups.for_new_thread()
         threading.Thread(target=self._run, name="outlay", daemon=True).start()
 
     async def ask(
@@ -116,7 +117,8 @@ class Channel:
         message = _Message(next(self._ids), payload, awaited=True)
         try:
             self._unanswered[message.id] = message
-            reads = mode.blocking or self._answers_at_once
+            # A green thread would let others run while it had the turn, and they might wait for it.
+            reads = (mode.blocking or self._answers_at_once) and not select_is_green()
             self._take_turn(self._read_own_reply if reads else None, message)
             return message.reply or await self._wait_for_reply(mode, message, timeout_s)
         except BaseException:
@@ -153,7 +155,7 @@ class Channel:
             if not (left or self._to_call_back) or self._closed or monotonic() > deadline:
                 return left
             self._wakeup.set()
-            pause(0.001)
+            wakeups.pause(0.001)
 
     def close(self) -> None:
         self._closed = True
@@ -169,6 +171,8 @@ class Channel:
         self._wakeup.set()
         while message.reply is None and (left_s := deadline - monotonic()) > 0:
             await message.wakeup.wait(left_s)
+            if message.reply is None:
+                self._take_turn(self._read)
         self._answers_at_once = monotonic() - started < _OWN_READ_MS / 1000
         if message.reply is None:
             raise self._outage.error()
@@ -296,8 +300,8 @@ class Channel:
         if not ((connection := self._connection) and connection.in_flight):
             self._drop_if_silent()
             return
-        if threads_are_green():
-            pause(0.0005)  # eventlet lets only one green thread wait on a socket
+        if wakeups.threads_are_green():
+            wakeups.pause(0.001)  # a `select` that is not patched would stop them all
         else:
             connection.wait(_TICK_MS)
         self._take_turn(self._read)

@@ -7,6 +7,7 @@ import ssl
 import weakref
 from contextlib import suppress
 from time import monotonic
+from types import BuiltinFunctionType
 from urllib.parse import unquote
 
 from outlay.errors import ConfigError
@@ -79,6 +80,10 @@ class Connection:
                 del self._unsent[: self._socket.send(self._unsent, flags)]
         except _NOT_READY:
             return
+
+
+def select_is_green() -> bool:
+    return not isinstance(select.select, BuiltinFunctionType)
 
 
 class _Lines:

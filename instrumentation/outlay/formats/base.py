@@ -108,9 +108,6 @@ class Reply:
 
     def read_headers(self, headers: Mapping[str, str]) -> None:
         """Take in the headers of a successful reply, before its body."""
-        # Finished work is fetched again only if its calls were refused, so they are new again.
-        if not self.deferred:
-            self._sightings = Sightings()
 
     def read(self, body: Any) -> list[ToolCall]:
         """Take in a whole reply, and return every tool call that it asks for."""

@@ -1,8 +1,8 @@
 """What one caller remembers of its earlier calls, in tables that cannot outgrow a size."""
 
-import threading
 from collections import OrderedDict
 from collections.abc import Hashable
+from contextlib import suppress
 from typing import Any, Generic, TypeVar
 
 from outlay.formats.fields import Json
@@ -13,11 +13,16 @@ ENTRY_BYTES = 512  # roughly what an entry costs before its content
 
 
 class BoundedTable(Generic[Value]):
-    """A table that forgets its oldest entries to stay within a size. Threads may share it."""
+    """A table that forgets its oldest entries to stay within a size. Threads may share it.
+
+    It takes no lock, which an interrupt or a fork could leave held. An interrupt can make it think
+    that it is fuller than it is, and it finds that out when it has forgotten everything.
+    """
 
     def __init__(self, capacity_bytes: int) -> None:
         self._capacity_bytes = capacity_bytes
-        self.clear()
+        self._entries: OrderedDict[Hashable, tuple[Value, int]] = OrderedDict()
+        self.used_bytes = 0
 
     def get(self, key: Hashable) -> Value | None:
         entry = self._entries.get(key)
@@ -28,32 +33,23 @@ class BoundedTable(Generic[Value]):
         size += ENTRY_BYTES
         if size > self._capacity_bytes:
             return
-        with self._lock:
-            self._remove(key)
-            self._remove(replaces)
-            self._entries[key] = value, size
-            self.used_bytes += size
+        self.pop(key)
+        self.pop(replaces)
+        self.used_bytes = size + (self.used_bytes if self._entries else 0)
+        self._entries[key] = value, size
+        with suppress(KeyError):
             while self.used_bytes > self._capacity_bytes:
-                self._remove(next(iter(self._entries)))
+                _, (_, freed) = self._entries.popitem(last=False)
+                self.used_bytes -= freed
 
     def pop(self, key: Hashable) -> Value | None:
-        with self._lock:
-            return self._remove(key)
-
-    def clear(self) -> None:
-        self._lock = threading.Lock()
-        self._entries: OrderedDict[Hashable, tuple[Value, int]] = OrderedDict()
-        self.used_bytes = 0
-
-    def after_fork(self) -> None:
-        """Start again if a thread of the parent process was halfway through a change."""
-        if self._lock.locked():
-            self.clear()
-
-    def _remove(self, key: Hashable) -> Value | None:
         value, size = self._entries.pop(key, (None, 0))
         self.used_bytes -= size
         return value
+
+    def clear(self) -> None:
+        self._entries.clear()
+        self.used_bytes = 0
 
 
 class Memory:
@@ -77,8 +73,3 @@ class Memory:
     def clear(self) -> None:
         for table in vars(self).values():
             table.clear()
-
-    def after_fork(self) -> None:
-        """Call this in the child process, before any other thread uses the memory."""
-        for table in vars(self).values():
-            table.after_fork()

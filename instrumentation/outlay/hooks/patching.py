@@ -25,6 +25,7 @@ class Patcher:
 
     def __init__(self) -> None:
         self._patches: list[tuple[Any, str, _Patch]] = []
+        self._undoers: list[Callable[[], None]] = []
 
     def wrap(
         self, owner: Any, name: str, hook: Callable[..., Any], expects: Iterable[str] = ()
@@ -49,8 +50,14 @@ class Patcher:
         setattr(owner, name, decorator(patch) if decorator else patch)
         self._patches.append((owner, name, patch))
 
+    def on_undo(self, undo: Callable[[], None]) -> None:
+        """For a change that is made through the library's own interface."""
+        self._undoers.append(undo)
+
     def undo(self) -> None:
         """A patch that another library has since wrapped cannot be removed. It is switched off."""
+        while self._undoers:
+            self._undoers.pop()()
         while self._patches:
             owner, name, patch = self._patches.pop()
             patch._hook = None

@@ -313,9 +313,22 @@ CONTEXT = (
             "multiprocessing.pool": "context.workers:install_pools",
         },
     ),
-    Row("greenlet", MODEL_CALLS, {"greenlet": "context.greenlets:install"}),
-    Row("gevent", MODEL_CALLS, {"gevent": "context.greenlets:install_gevent"}),
-    Row("eventlet", MODEL_CALLS, {"eventlet": "context.greenlets:install_eventlet"}),
+    Row(
+        "gevent",
+        MODEL_CALLS,
+        {
+            "gevent": "context.greenlets:install_gevent",
+            "gevent.threadpool": "context.greenlets:install_gevent_threads",
+        },
+    ),
+    Row(
+        "eventlet",
+        MODEL_CALLS,
+        {
+            "eventlet": "context.greenlets:install_eventlet",
+            "eventlet.tpool": "context.greenlets:install_eventlet_threads",
+        },
+    ),
     Row("http", BAGGAGE, {"http.client": "context.clients:install_http_client"}),
     Row("httpcore", BAGGAGE, {"httpcore": "context.clients:install_httpcore"}),
     Row("httpcore2", BAGGAGE, {"httpcore2": "context.clients:install_httpcore"}),

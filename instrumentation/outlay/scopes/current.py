@@ -9,6 +9,7 @@ import sys
 from contextvars import ContextVar
 from inspect import CO_ASYNC_GENERATOR, CO_GENERATOR
 from types import FrameType
+from typing import Any
 
 from outlay.scopes.path import ScopePath
 
@@ -104,7 +105,7 @@ class InsideNewTask(Inside):
 
 def innermost() -> Inside | None:
     """The innermost block that the running code is in."""
-    block, generator = _last_entered.get(), _running_generator()
+    block, generator = _last_entered.get() or _in_parent_greenlet(), _running_generator()
     while block and block.has_leaked():
         block = block.previous
     if generator and (block is None or block.generator is not generator):
@@ -131,6 +132,20 @@ def inside_block(path: ScopePath, frame: FrameType | None) -> Inside:
                 return InsideGenerator(path, frame)
         frame = caller
     return Inside(path)
+
+
+def _in_parent_greenlet() -> Inside | None:
+    """No hook can see a bare greenlet being made, but its parent is the one that made it."""
+    module: Any = sys.modules.get("greenlet")
+    if not hasattr(module, "greenlet"):
+        return None
+    running = module.getcurrent()
+    # Subclasses belong to libraries such as gevent, where the parent is a hub.
+    while type(running) is module.greenlet and (running := running.parent) is not None:
+        block: Inside | None = (running.gr_context or {}).get(_last_entered)
+        if block:
+            return block
+    return None
 
 
 def _running_generator() -> InsideGenerator | None:

@@ -62,6 +62,10 @@ class Unclaimed:
         self._by_run = BoundedTable[deque[Charge]](TABLE_SIZE)
         self._past_cap: list[Charge] = []  # of the whole process, in the order that they came
 
+    def clear(self) -> None:
+        self._by_run.clear()
+        self._past_cap.clear()
+
     def deliver(self, charge: Charge) -> None:
         charges = self._by_run.get(charge.path.run_id) or deque(maxlen=_MAX_PER_RUN)
         self._by_run.put(charge.path.run_id, charges)

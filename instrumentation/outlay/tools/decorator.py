@@ -43,6 +43,12 @@ class Parameters:
         self._rest = next((each.name for each in shown if each.kind is each.VAR_KEYWORD), "")
         self.defaults = {p.name: p.default for p in shown if p.default is not p.empty}
 
+    def shown_annotations(self) -> dict[str, Any]:
+        """Some frameworks make a tool's schema from these, and not from its signature."""
+        given = {name: each.annotation for name, each in self.shown.parameters.items()}
+        given["return"] = self.shown.return_annotation
+        return {name: each for name, each in given.items() if each is not self.shown.empty}
+
     def bind(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> dict[str, Any]:
         if self.takes_key:
             kwargs = {name: value for name, value in kwargs.items() if name != KEY_PARAMETER}
@@ -76,6 +82,8 @@ def decorator(
         declared = Tool(name or function.__name__, effect, rule, function)
         guarded = _guard(get_tools, function, declared, parameters)
         vars(guarded).update({DECLARATION: declared, "__signature__": parameters.shown})
+        if parameters.takes_key:
+            guarded.__annotations__ = parameters.shown_annotations()
         declared_tools.add(declared, guarded)
         return guarded
 

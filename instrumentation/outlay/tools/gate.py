@@ -5,7 +5,7 @@ refuse a call without ending the loop, so a call past the cap is delivered if a 
 But the loop may go round the layer, so that is done only while every earlier call was claimed.
 """
 
-from collections import deque
+from collections import Counter, deque
 
 from outlay.calls.caller import Offer
 from outlay.client.messages import Client
@@ -59,12 +59,16 @@ class Gate:
         self, mode: Mode, path: ScopePath, offer: Offer, calls: list[ToolCall]
     ) -> list[Charge]:
         rules, decide = await self._client.rules(mode), self._client.decide
+        due = [(call, self._message_for(path, offer, call, rules)) for call in calls]
+        # If these cannot all fit, the first is refused, and none has to be given back.
+        needed = Counter(each["effect"] for _, each in due if each and not each["if_room"])
         charges: list[Charge] = []
         try:
-            for call in calls:
-                if not (message := self._message_for(path, offer, call, rules)):
+            for call, message in due:
+                if message is None:
                     continue
-                has_layer = message["if_room"] = self._known.find(call.name) is not None
+                if not (has_layer := message["if_room"]):
+                    message["needs"] = needed.pop(message["effect"], 1)
                 decision = await decide(mode, message, path)
                 charges.append(charge := Charge(call, offer.id, path, message, decision, has_layer))
                 if charge.is_past_cap and has_layer:
@@ -93,8 +97,10 @@ class Gate:
             return None
         key = digest(path.run_id, name, call.id or new_id())
         if in_layer or name in offer.names or UNLISTED_TOOLS in offer.names:
-            return charge_message(name, known.classify(tool, rules), key)
-        return charge_message(_NOT_OFFERED, effect or "destructive", key)
+            message = charge_message(name, known.classify(tool, rules), key)
+        else:
+            message = charge_message(_NOT_OFFERED, effect or "destructive", key)
+        return message | {"if_room": in_layer is not None}
 
 
 def _hash_of(offer: Offer) -> int:

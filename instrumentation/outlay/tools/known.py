@@ -86,10 +86,6 @@ class KnownTools:
         self._unclassified = BoundedTable[bool](TABLE_SIZE)  # the names that have been logged
         self._patterns_and_finder: tuple[object, _Finder] = (None, _finder({}))
 
-    def after_fork(self) -> None:
-        self._offers.after_fork()
-        self._unclassified.after_fork()
-
     # Effects. The policy decides, and else the tool's decorator or annotations do.
 
     def effect_in_policy(self, name: str, rules: Rules) -> Effect | None:
@@ -110,11 +106,11 @@ class KnownTools:
             self._unclassified.put(tool.name, True)
             log.warning(
                 "Outlay counts the tool %r as destructive, since nothing classifies it. To "
-                "classify it, give `outlay run` --read-tool %s, --write-tool or "
-                "--destructive-tool, or add to the policy's `tools` a line such as: read: [%s]",
+                "classify it as read, write or destructive, add to the policy: "
+                "tools: {write: [%s]}. Without OUTLAY_URL, `outlay run %s` does the same.",
                 tool.name,
-                shlex.quote(tool.name),
                 json.dumps(tool.name),
+                shlex.quote(f"--write-tool={tool.name}"),
             )
         return effect or "destructive"
 

@@ -10,6 +10,7 @@ from typing import Any, Literal, TypeVar
 
 from outlay.client.messages import Client
 from outlay.errors import BudgetExhausted, ConfigError
+from outlay.formats.memory import BoundedTable
 from outlay.modes import CallVariable, Mode
 from outlay.protocol import Effect, new_id
 from outlay.scopes.path import ScopePath
@@ -18,7 +19,7 @@ from outlay.tools import notices
 from outlay.tools.charges import Charge, Unclaimed, charge_message, refund
 from outlay.tools.gate import Gate
 from outlay.tools.keys import KEY_PARAMETER, key_for
-from outlay.tools.known import KnownTools, Registry, Tool
+from outlay.tools.known import TABLE_SIZE, KnownTools, Registry, Tool
 from outlay.tools.notices import ToolRefusal
 from outlay.tracing import NO_SPAN, Span, Tracer
 
@@ -91,19 +92,17 @@ class Tools:
     def __init__(self, scopes: Scopes, tracer: Tracer, declared: Registry) -> None:
         self.scopes, self.client, self.tracer = scopes, scopes.client, tracer
         self.known = KnownTools(declared)
-        self._start_charging()
+        self.unclaimed = Unclaimed(self.client)
+        self.gate = Gate(self.client, self.known, self.unclaimed)
         # A task that a tool starts keeps its key, but only the call itself covers other layers.
         self._latest = ContextVar[Operation | None]("outlay_operation", default=None)
         self._running = CallVariable[Operation]("outlay_running_operation")
         self._unguarded_run = new_id()
+        self._logged_refusals = BoundedTable[bool](TABLE_SIZE)  # by run and tool
+        self._was_capped = True  # when the sidecar last said
 
     def after_fork(self) -> None:
-        self.known.after_fork()
-        self._start_charging()  # the parent keeps the charges that it made
-
-    def _start_charging(self) -> None:
-        self.unclaimed = Unclaimed(self.client)
-        self.gate = Gate(self.client, self.known, self.unclaimed)
+        self.unclaimed.clear()  # the parent keeps the charges that it made
 
     async def perform(
         self,
@@ -166,8 +165,11 @@ class Tools:
             return False
         if not await self.may_supply_key(mode, name):
             return False
-        left = await self.client.remaining_or_fail_open(mode, await self.scopes.resolve(mode))
-        return left is None or bool(left["tools"])
+        # An outage must not change the tools, which caches and signatures cover.
+        if left := await self.client.remaining_or_fail_open(mode, await self.scopes.resolve(mode)):
+            self._was_capped = bool(left["tools"])
+            return bool(left["tools"])
+        return self._was_capped
 
     async def budget_text(self, mode: Mode) -> str:
         path = await self.scopes.resolve(mode)
@@ -187,6 +189,7 @@ class Tools:
         tool, effect, rules = operation.tool, operation.effect, await self.client.rules(mode)
         if claimed:
             message, decision = claimed.message, claimed.decision
+            self.client.tell({"op": "claim_tool", "id": message["id"], "key": operation.key})
         else:
             message = charge_message(tool.name, effect, operation.key)
             decision = await self.client.decide(mode, message, path)
@@ -201,7 +204,9 @@ class Tools:
             return None
         error = BudgetExhausted(**decision["refusal"])
         operation.span.fail(error)
-        log.warning("Outlay refused the tool %r in run %r. %s", tool.name, path.run_id, error)
+        if not self._logged_refusals.get((path.run_id, tool.name)):
+            self._logged_refusals.put((path.run_id, tool.name), True)
+            log.warning("Outlay refused the tool %r in run %r. %s", tool.name, path.run_id, error)
         return notices.refusal(self.known, tool, effect, decision, rules, path.run_id)
 
     async def _execute(

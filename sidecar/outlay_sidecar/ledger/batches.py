@@ -24,7 +24,7 @@ RECOUNT_S = 2.0  # how often the replicas are counted
 # These make up one function library. Later files use the local functions of earlier ones.
 _INCLUDES = ("batch", "tallies", "audit", "accounts", "caps", "pauses", "launches", "refusals")
 _OPERATIONS = (
-    *("reserve", "settle", "release", "renew", "charge"),
+    *("reserve", "settle", "release", "renew", "charge", "claim"),
     *("open", "close", "remaining", "grant", "approvals", "due", "watch"),
 )
 _LUA = b"".join(

@@ -11,7 +11,7 @@ from contextlib import suppress
 from typing import Literal
 
 from msgspec import json
-from msgspec.structs import asdict
+from msgspec.structs import asdict, replace
 
 from outlay_sidecar.ledger import keys
 from outlay_sidecar.ledger.batches import Operation, StoreUnavailable
@@ -143,7 +143,17 @@ class Ledger:
             "if_room": message.if_room,
             "past_cap": message.past_cap,
         }
+        if message.needs > 1:
+            operation["needs"] = message.needs
         return await self._start_call(plan, message.id, call, operation)
+
+    async def claim_tool(self, call_id: str, call: OpenCall, key: str) -> CallState:
+        subject = json.encode(json.decode(call.charged_to.subject) | {"key": key}).decode()
+        claimed = replace(call, charged_to=replace(call.charged_to, subject=subject))
+        operation = {"op": "claim", "subject": subject, "ticket": _encode_json(claimed).decode()}
+        state = await self._end_call(call_id, call, operation)
+        self._remember(call_id, claimed)
+        return state
 
     def reserve(
         self,

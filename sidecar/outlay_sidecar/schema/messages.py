@@ -132,6 +132,14 @@ class ChargeTool(Scoped, tag="charge_tool"):
     already_sent: bool = False
     if_room: bool = False  # if it does not fit, answer `exhausted` and record nothing
     past_cap: bool = False  # it may have run unseen, so count it whether or not it fits
+    needs: Annotated[int, Meta(ge=1, le=1_000_000)] = 1  # refuse it unless this many would fit
+
+
+class ClaimTool(Message, tag="claim_tool"):
+    """Give a tool call that was charged at a model's reply its operation key."""
+
+    id: Id
+    key: Label
 
 
 class RefundTool(Message, tag="refund_tool"):

@@ -18,7 +18,7 @@ from outlay_sidecar.service.core import Service
 UNREADABLE = (DecodeError, UnicodeDecodeError, RecursionError)
 # What a handler may raise to be answered with a Problem.
 PROBLEMS = (m.Rejected, StoreUnavailable, *UNREADABLE)
-_ENDS_A_CALL = (m.Settle, m.Release, m.RefundTool)
+_ABOUT_AN_OPEN_CALL = (m.Settle, m.Release, m.ClaimTool, m.RefundTool)
 
 
 class Handler(NamedTuple):
@@ -38,6 +38,7 @@ HANDLERS: dict[type[m.Message], Handler] = {
     m.Release: Handler(model_calls.release, m.Settled),
     m.Renew: Handler(model_calls.renew, m.Settled),
     m.ChargeTool: Handler(scopes.charge_tool, m.Decision),
+    m.ClaimTool: Handler(scopes.claim_tool, m.Done),
     m.RefundTool: Handler(model_calls.release, m.Settled),
     m.RequestBudget: Handler(approvals.request_budget, m.Approval),
 }
@@ -108,6 +109,6 @@ def _next_group(service: Service, messages: list[m.Message | m.Problem]) -> tupl
             if call_id in ids:
                 return count, unknown
             ids.add(call_id)
-            if isinstance(message, _ENDS_A_CALL) and not service.ledger.knows(call_id):
+            if isinstance(message, _ABOUT_AN_OPEN_CALL) and not service.ledger.knows(call_id):
                 unknown.append(call_id)
     return len(messages), unknown

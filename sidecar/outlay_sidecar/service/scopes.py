@@ -52,3 +52,11 @@ async def charge_tool(service: Service, message: m.ChargeTool) -> m.Decision:
     plan = service.plan(message.context)
     ruling = await service.ledger.charge_tool(plan, message)
     return await decision_for(service, message, plan, ruling)
+
+
+async def claim_tool(service: Service, message: m.ClaimTool) -> m.Done:
+    if call := await service.ledger.take_call(message.id):
+        if call.demand:
+            raise m.Rejected("conflict", "That id belongs to a model call, which has no key.")
+        await service.ledger.claim_tool(message.id, call, message.key)
+    return m.Done()

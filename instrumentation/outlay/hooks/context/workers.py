@@ -19,11 +19,11 @@ def install_threads(patcher: Patcher, threading: Any) -> None:
 
 
 def install_thread_executors(patcher: Patcher, module: Any) -> None:
-    patcher.wrap(module.ThreadPoolExecutor, "submit", _hand_over)
+    patcher.wrap(module.ThreadPoolExecutor, "submit", hand_over)
 
 
 def install_callbacks(patcher: Patcher, module: Any) -> None:
-    patcher.wrap(module.Future, "add_done_callback", _hand_over)
+    patcher.wrap(module.Future, "add_done_callback", hand_over)
 
 
 def install_processes(patcher: Patcher, module: Any) -> None:
@@ -59,7 +59,7 @@ def _inside(path: ScopePath | None, function: Callable[..., Any]) -> Callable[..
     return call
 
 
-def _hand_over(method: Any, owner: Any, /, *args: Any, **kwargs: Any) -> Any:
+def hand_over(method: Any, owner: Any, /, *args: Any, **kwargs: Any) -> Any:
     # A pool of interpreters is a subclass of the thread pool, but it pickles its jobs.
     if args and type(owner).__module__ != "concurrent.futures.interpreter":
         args = (in_current_scope(args[0]), *args[1:])

@@ -83,6 +83,9 @@ class HttpxAttempt(HookedAttempt):
         files = sum(hasattr(each, "file") for each in parts)
         return Form(fields, int(self.headers.get("content-length", 0)), files)
 
+    def query(self) -> str:
+        return str(self.url.query.decode())  # the whole URL is slow to write out
+
     async def send(self) -> Any:
         return await self.mode.call(self._send, self._request)
 

@@ -5,9 +5,7 @@ request this is, so that all of the SDK's endpoints are accounted for, on any ho
 """
 
 import sys
-from collections.abc import Awaitable, Callable, Iterator
-from contextlib import contextmanager
-from contextvars import ContextVar
+from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import Any
 
@@ -22,7 +20,7 @@ from outlay.runtime import AgentCaller, runtime
 SENDER = "outlay.sender"
 
 _sending = CallVariable["HookedAttempt"]("outlay_sending")
-_claim: ContextVar[tuple[str, Sender] | None] = ContextVar("outlay_claim", default=None)
+_sdks_own = CallVariable[tuple[str, Sender]]("outlay_sdks_own")
 _is_under_retries = CallVariable[bool]("outlay_is_under_retries")
 
 
@@ -53,20 +51,15 @@ def attempt_under_way() -> HookedAttempt | None:
     return _sending.get()
 
 
-@contextmanager
-def claiming(path: str, sender: Sender) -> Iterator[None]:
-    """Within the block, requests for this path are the SDK's, whichever library sends them."""
-    token = _claim.set((path, sender))
-    try:
-        yield
-    finally:
-        _claim.reset(token)
+def sent_by(sender: Sender, path: str, send: Callable[[], Awaitable[Any]]) -> Awaitable[Any]:
+    """During `send`, requests for this path are the SDK's, whichever library sends them."""
+    return _sdks_own.during((path, sender), send)
 
 
 def sender_of(method: str, host: str, path: str, sender: Sender | None = None) -> Sender | None:
     """None for other traffic, and for a request that a hook further up has already taken."""
-    if sender is None and (claim := _claim.get()) and claim[0] == path:
-        sender = claim[1]
+    if sender is None and (marked := _sdks_own.get()) and marked[0] == path:
+        sender = marked[1]
     above = _sending.get()
     if above and (sender is None or sender is above.first_sender):
         return None

@@ -1,12 +1,13 @@
 """google-genai. It sends through httpx, aiohttp or requests, each of which has its own hook."""
 
 from copy import copy
+from functools import partial
 from types import ModuleType
 from typing import Any
 
 from outlay.calls.attempt import Sender, host_and_path
 from outlay.errors import BudgetExhausted, OutlayError
-from outlay.hooks.http.sending import above_retries, claiming
+from outlay.hooks.http.sending import above_retries, sent_by
 from outlay.hooks.patching import Patcher
 from outlay.hooks.sdks import stainless
 from outlay.modes import ASYNC, BLOCKING, Mode, in_mode
@@ -41,14 +42,14 @@ async def _request(
     mode: Mode, original: Any, client: Any, /, http_request: Any, *args: Any, **kwargs: Any
 ) -> Any:
     body = http_request.data if isinstance(http_request.data, dict) else None
-    with claiming(host_and_path(str(http_request.url))[1], Sender("google", body=body)):
-        return await mode.call(original, client, http_request, *args, **kwargs)
+    send = partial(mode.call, original, client, http_request, *args, **kwargs)
+    return await sent_by(Sender("google", body=body), host_and_path(str(http_request.url))[1], send)
 
 
 async def _interact(mode: Mode, original: Any, sdk: Any, /, *args: Any, **kwargs: Any) -> Any:
     request = args[1] if len(args) > 1 else kwargs["request"]
-    with claiming(request.url.path, Sender("google")):
-        return await mode.call(original, sdk, *args, **kwargs)
+    send = partial(mode.call, original, sdk, *args, **kwargs)
+    return await sent_by(Sender("google"), request.url.path, send)
 
 
 def _end_at_refusal(original: Any, continuation: Any, /, *args: Any, **kwargs: Any) -> Any:

@@ -4,6 +4,7 @@
 -- measure  turns, writes or destructive
 -- series   what the tallies call the tool
 -- if_room  if it does not fit, say so and record nothing
+-- needs    refuse it unless this many would fit (default: 1)
 -- past_cap count it whatever the caps say; unlike `already_sent`, this is not failing open
 --
 -- verdict: granted or exhausted
@@ -12,13 +13,16 @@ local REFUND_WINDOW_MS = 6 * HOUR_MS
 
 -- Returns the refusal, or else nil and what `find_obstacles` found.
 local function spend_one(op, accounts, measure)
-  local one = {[measure] = 1}
+  local one, needed = {[measure] = 1}, {[measure] = op.needs or 1}
   local must_count = op.already_sent or op.past_cap
-  local found = must_count and NONE or find_obstacles(op.plan, accounts, {measure}, one, one, NONE)
+  local found = must_count and NONE or find_obstacles(op.plan, accounts, {measure}, needed, needed, NONE)
   if found.exhausted and op.if_room then
     return {verdict = 'exhausted', obstacle = found.exhausted, tools = tool_budget(op.plan, accounts), unrecorded = true}
   elseif found.exhausted then
     return refuse(op, accounts, 'exhausted', found.exhausted)
+  end
+  if op.needs and found.shadows then
+    found = find_obstacles(op.plan, accounts, {measure}, one, one, NONE)
   end
   note_shadows(op, found)
   for index, account in ipairs(accounts) do
