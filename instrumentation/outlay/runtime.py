@@ -15,6 +15,7 @@ from outlay.protocol import Decision, Release, Reserve, Settle
 from outlay.scopes import process_run
 from outlay.scopes.path import ScopePath
 from outlay.scopes.process import Scopes
+from outlay.tools.control import ControlTools
 from outlay.tools.known import Registry
 from outlay.tools.operations import Tools
 from outlay.tracing import Tracer
@@ -28,6 +29,7 @@ class Runtime:
         self.memory = Memory()
         self.background_calls = OrderedDict[str | None, Any]()
         self.declared_tools = Registry()
+        self.control_tools = ControlTools()
         self._build()
 
     def reset(self) -> None:
@@ -44,7 +46,7 @@ class Runtime:
     def _build(self) -> None:
         self.client = Client(on_start=self._finish_at_exit)
         self.scopes = Scopes(self.client)
-        self.tools = Tools(self.scopes, self.tracer, self.declared_tools)
+        self.tools = Tools(self.scopes, self.tracer, self.declared_tools, self.control_tools)
 
     def _finish(self) -> None:
         self.client.abandon_holds()

@@ -43,7 +43,8 @@ def test_one_caller_does_not_learn_the_tools_of_anothers_thread():
 
 def test_a_table_that_has_miscounted_recovers():
     table = BoundedTable(100_000)
-    table.used_bytes = 99_000
+    table.put("first", "value", 10_000)
+    table.used_bytes += 90_000
     for key in ("lost", "kept"):
         table.put(key, "value", 10_000)
-    assert [table.get("kept"), table.used_bytes < 11_000] == ["value", True]
+    assert [table.get("lost"), table.get("kept"), table.used_bytes] == [None, "value", 10_512]

@@ -57,11 +57,11 @@ def test_a_claim_gives_a_charge_its_key_at_any_sidecar(ledger):
     for name in "ab":
         charge(agent, id=name, key=f"{name} at the reply")
     for _ in range(2):
-        second.send("claim_tool", id="a", key="its own")
+        second.send("claim_tool", id="a", key="own")
     second.send("refund_tool", id="a")
     rows = [(row["event"], row["key"]) for row in first.run("r")["audit"]]
     assert rows == [
-        ("tool_call", "its own"),
+        ("tool_call", "own"),
         ("tool_call", "b at the reply"),
-        ("refund", "its own"),
+        ("refund", "own"),
     ]

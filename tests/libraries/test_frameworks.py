@@ -44,7 +44,7 @@ LOOK_ALIKES = [
     ("send_sms", "Send a text.", ["to"], True, "through instructor"),
     ("result", "Publish the result.", ["text"], False),
     ("transfer_funds", "Move money.", ["amount"], False),
-    ("transfer_to_agent", "Pay an agent's commission.", ["agent_name"], False),
+    ("transfer_to_agent", "Pay an agent's commission.", ["agent_name", "amount"], False),
     ("handoff", "Page the engineer on call.", ["ticket"], False),
     ("delegate_work_to_coworker", "File a ticket.", ["ticket"], False),
 ]
@@ -66,9 +66,7 @@ def _id(*words):
 
 @pytest.fixture(scope="module")
 def played(redis_server, tmp_path_factory):
-    # Its framework has not been imported yet.
-    handoff = "handoff", "Hand off.", ["to_agent", "reason"], False
-    cases = {"unloaded": case("bare", calls(("handoff", {})), arguments=handoff, max_writes=0)}
+    cases = {}
     for way, name, arguments, _ in CONTROLS:
         cases[_id(way)] = _case(way, calls((name, arguments)), max_writes=0)
     # These come after every framework has been imported, and has made its own tools.
@@ -98,7 +96,7 @@ def test_a_forced_tool_whose_name_says_only_that_it_is_output_is_free(played):
     assert played["final_result"].outcome["answer"] == "delivered"
 
 
-@pytest.mark.parametrize("name", ["unloaded", "money", *(tool[0] for tool in LOOK_ALIKES)])
+@pytest.mark.parametrize("name", ["money", *(tool[0] for tool in LOOK_ALIKES)])
 def test_a_tool_that_only_looks_like_one_is_charged(played, name):
     outcome = played[name].outcome
     assert (outcome.get("error"), outcome["acted"]) == ("BudgetExhausted", [])

@@ -4,6 +4,7 @@ from contextlib import nullcontext
 
 import openai
 import pytest
+import requests
 
 from tests.rig.provider import Answer
 from tests.sdks.ways import ANSWER, HELLO, POLICY, STREAMS, ask, charges
@@ -38,9 +39,9 @@ async def test_a_library_that_raises_for_the_status_gets_the_second_answer(guard
     guarded(POLICY)
     reject_options(provider)
     url, body = provider.url + "/v1/chat/completions", HELLO | {"stream": True}
-    async with aiohttp.ClientSession(raise_for_status=True) as session:
-        async with session.post(url, json=body) as response:
-            assert b"there" in await response.read()
+    session = aiohttp.ClientSession(raise_for_status=True)
+    async with session, session.post(url, json=body) as response:
+        assert b"there" in await response.read()
 
 
 def test_the_lowered_limit_is_kept_since_the_cap_needs_it(guarded, provider):
@@ -48,6 +49,19 @@ def test_the_lowered_limit_is_kept_since_the_cap_needs_it(guarded, provider):
     reject_options(provider)
     ask("chat-stream", provider.url, limit=8000)
     assert [request.body["max_completion_tokens"] for request in provider.requests] == [2000, 2000]
+
+
+@pytest.mark.parametrize("gzip", [False, True])
+def test_an_error_with_another_cause_reaches_the_program_after_one_request(
+    guarded, provider, gpt, gzip
+):
+    guarded(POLICY)
+    error = {"error": {"code": "content_filter", "message": "The prompt was filtered."}}
+    provider.script = Answer(status=400, json=error, gzip=gzip)
+    with pytest.raises(openai.BadRequestError, match="was filtered"):
+        gpt.chat.completions.create(**HELLO, stream=True)
+    response = requests.post(provider.url + "/v1/chat/completions", json=HELLO | {"stream": True})
+    assert (response.status_code, response.json(), len(provider.requests)) == (400, error, 2)
 
 
 def test_the_callers_own_mistake_teaches_nothing(guarded, provider, gpt):

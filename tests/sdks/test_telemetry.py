@@ -110,9 +110,9 @@ def test_no_content_or_key_reaches_the_sidecar_redis_or_a_span(
     run = guarded(POLICY + "tools: {write: [send]}", max_output_tokens=2000, max_writes=99)
     for way in ways:
         provider.queue(
-            Answer(status=400), said, replace(said, tool_calls=[("send", {"a": secret})])
+            Answer(status=404), said, replace(said, tool_calls=[("send", {"a": secret})])
         )
-        with pytest.raises(Exception, match="400"):
+        with pytest.raises(Exception, match="404"):
             ask(way, provider.url, prompt=secret)
         for _ in range(2):
             ask(way, provider.url, prompt=f"A {secret} prompt", tools=["send"])

@@ -58,13 +58,12 @@ def test_each_repeat_of_a_retrying_transport_reserves(guarded, provider):
 
 
 def test_a_repeat_is_rewritten_from_the_callers_own_body(guarded, provider):
-    guarded(POLICY + "tools: {write: [send]}", max_output_tokens=2000, max_writes=1)
+    guarded(POLICY, max_output_tokens=2000)
     provider.queue(Answer(status=429), replace(ANSWER, output_tokens=5000))
-    tools = [{"type": "function", "function": {"name": "send"}}]
 
+    # If the repeat took the lowered limit for the caller's own, the cut would not be a refusal.
     with httpx2.Client(transport=Retrying()) as http, pytest.raises(BudgetExhausted):
-        body = HELLO | {"max_tokens": 8000, "tools": tools}
-        http.post(provider.url + "/v1/chat/completions", json=body)
+        http.post(provider.url + "/v1/chat/completions", json=HELLO | {"max_tokens": 8000})
 
     first, repeat = provider.requests
-    assert (repeat.body, len(repeat.body["messages"])) == (first.body, 2)
+    assert repeat.body == first.body == HELLO | {"max_tokens": 2000}

@@ -3,12 +3,25 @@
 No cap needs those additions, so a host that rejects them is sent the caller's own request.
 """
 
+import re
 from collections.abc import Hashable
 
 from outlay.formats.base import Request
 
 # With these a host says that it cannot read a request.
 REJECTIONS = frozenset({400, 422})
+
+_BLAMES_AN_ADDITION = re.compile(
+    rb"stream_options|include_usage|unknown|unrecogni|unsupported|not support|extra", re.IGNORECASE
+)
+_BLAMES_THE_CALLER = re.compile(
+    rb"context|filter|policy|safety|model|messages|role|tool|token|image|key|credit", re.IGNORECASE
+)
+
+
+def may_be_to_blame(error: bytes) -> bool:
+    """Some hosts do not say what they reject, so this is true unless they name another cause."""
+    return bool(_BLAMES_AN_ADDITION.search(error) or not _BLAMES_THE_CALLER.search(error))
 
 
 def may_be_accepted(request: Request) -> bool:

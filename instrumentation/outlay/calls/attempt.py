@@ -79,6 +79,10 @@ class Attempt(ABC):
     async def watch(self, response: Any, reader: ReplyReader) -> Any:
         """The response, with a body that passes through the reader as the program reads it."""
 
+    async def peek(self, response: Any) -> tuple[Any, bytes]:
+        """A response that the program can still read, and its body."""
+        return response, await self.read(response)
+
     def while_sending(self, send: Callable[[], Awaitable[Any]]) -> Awaitable[Any]:
         """Encloses the sending of a request that is known to be for a provider."""
         return send()

@@ -127,7 +127,9 @@ async def _try_additions(attempt: Attempt, call: Call, wire_format: Format, body
     else:
         if attempt.was_repeated or attempt.head(response)[0] not in additions.REJECTIONS:
             return _noting_success(attempt, call, response)
-        await attempt.read(response)  # which frees its connection
+        response, content = await attempt.peek(response)
+        if not additions.may_be_to_blame(content):
+            return response
     response = await _send(attempt, call, call.body_to_send(wire_format, with_additions=False))
     return _noting_success(attempt, call, response)
 

@@ -174,8 +174,8 @@ FRAMEWORKS = (
         "agents",
         TOOL_CAPS + AGENT_SCOPES,
         {
-            "agents": "frameworks.openai_agents:install",
-            "agents.mcp.util": "frameworks.openai_agents:install_mcp",
+            "agents": "frameworks.openai_agents.runs:install",
+            "agents.mcp.util": "frameworks.openai_agents.runs:install_mcp",
         },
         versions=">=0.10.5,<1",
         distribution="openai-agents",
@@ -230,7 +230,7 @@ FRAMEWORKS = (
         TOOL_CAPS + AGENT_SCOPES,
         {
             "pydantic_ai.agent": (
-                "frameworks.pydantic_ai:install frameworks.pydantic_ai_tools:install"
+                "frameworks.pydantic_ai.runs:install frameworks.pydantic_ai.tools:install"
             )
         },
         versions=">=1,<3",

@@ -1,48 +1,62 @@
 """Tells the tools that only steer an agent from those that act.
 
 Final answers, handoffs and output schemas are offered to the model as tools, but change nothing
-outside the program, so they are free. A name alone never shows this: `transfer_to_savings` may move
-money, and a forced `SendEmail` may send one. Whatever is in doubt is charged.
+outside the program, so they are free. It takes more than a prefix or a forced choice to show this:
+`transfer_to_savings` may move money, and a forced `SendEmail` may send one.
 """
 
 import re
-import sys
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+from outlay.calls.caller import Offer
 from outlay.formats.fields import Json, obj, objects
+from outlay.formats.memory import BoundedTable
+from outlay.tools.known import TABLE_SIZE
 
 
 class _Mark(NamedTuple):
     """How a framework's own tool looks in a request."""
 
-    framework: str  # the module that must have been imported
     name: str  # a pattern for the whole name
     says: str = ""  # a pattern for part of the description
-    takes: tuple[str, ...] | None = None  # all of its parameters
+    takes: str | None = None  # the parameters that it may have
 
 
 _MARKS = (
-    _Mark("smolagents", "final_answer", takes=("answer",)),
-    _Mark("google.adk", "transfer_to_agent", "Transfer the (query|question) to another agent"),
-    _Mark("google.adk", "exit_loop", "Exits the loop", takes=()),
-    _Mark("google.adk", "set_model_response", "Set your final response"),
-    _Mark("google.adk", "finish_task", "Signal that this agent has completed"),
-    _Mark("strands", "handoff_to_agent", "Transfer control to another agent in the swarm"),
-    _Mark("strands", ".+", "^IMPORTANT: This StructuredOutputTool"),
-    _Mark("crewai", "(?i)delegate_work_to_coworker", takes=("task", "context", "coworker")),
-    _Mark("crewai", "(?i)ask_question_to_coworker", takes=("question", "context", "coworker")),
-    _Mark("crewai", "structured_output", "structured response"),
-    _Mark("llama_index.core", "handoff", takes=("to_agent", "reason")),
-    _Mark("litellm", "json_tool_call"),
+    _Mark("final_answer", takes="answer"),  # smolagents
+    _Mark("transfer_to_agent", takes="agent_name"),  # ADK
+    _Mark("exit_loop|set_model_response"),  # ADK
+    _Mark("finish_task", says="Signal that this agent has completed"),  # ADK
+    _Mark("handoff_to_agent", takes="agent_name message context"),  # Strands
+    _Mark(".+", says="^IMPORTANT: This StructuredOutputTool"),  # Strands
+    _Mark("(?i)delegate_work_to_coworker", takes="task context coworker"),  # CrewAI
+    _Mark("(?i)ask_question_to_coworker", takes="question context coworker"),  # CrewAI
+    _Mark("structured_output|json_tool_call"),  # CrewAI, LiteLLM
+    _Mark("handoff", takes="to_agent reason"),  # LlamaIndex
+    _Mark("transfer_to_.+", says=r"^Handoff to \S+\.$", takes=""),  # AutoGen
+    _Mark(".+", says="^Correctly extracted `"),  # instructor
 )
 
-# A name that is made only of these says what the reply is, and not what to do.
-_OUTPUT_WORDS = (
-    "classification|extraction|final|final_?answer|json|output|response|result|schema|structured"
+_WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
+_OUTPUT_WORDS = frozenset(
+    """answer classification classify extract extraction json output parse response result schema
+    structured summary""".split()  # noqa: SIM905
 )
-_NAMES_AN_OUTPUT = re.compile(f"(?:(?:{_OUTPUT_WORDS})[_-]?)+", re.IGNORECASE)
-
+_ACTION_WORDS = frozenset(
+    """add apply approve archive assign book buy call cancel charge close commit create delete
+    deploy destroy disable drop edit email enable exec execute grant insert install invite issue
+    kill make merge modify move notify open pay place post publish purchase purge push put refund
+    remove rename reply reset restart revoke run save schedule sell send set ship start stop store
+    submit terminate transfer trigger update upload upsert wire write""".split()  # noqa: SIM905
+)
+_CONVERSATION_FIELDS = ("messages", "input", "contents")
+_STORED_CONVERSATION_FIELDS = (
+    "conversation",
+    "previous_interaction_id",
+    "previous_response_id",
+    "thread",
+)
 _SCHEMA_FIELDS = (
     "parameters",
     "parametersJsonSchema",
@@ -52,38 +66,50 @@ _SCHEMA_FIELDS = (
 )
 
 
-# Tools that bear no mark, by name and by description where that is known.
-_seen_made: set[tuple[str, str | None]] = set()
+class ControlTools:
+    def __init__(self) -> None:
+        # Those that bear no mark, by name and by description where that is known.
+        self._seen_made = BoundedTable[bool](TABLE_SIZE)
+
+    def remember(self, name: str, description: str | None = None) -> None:
+        """A hook has seen a framework make this tool as a handoff, or as a schema for output."""
+        self._seen_made.put((name, description), True)
+
+    def includes(self, name: str, offer: Offer) -> bool:
+        body = offer.body
+        in_bedrock = obj(body.get("toolConfig")).get("tools")
+        offered = _definitions([body.get("tools"), body.get("functions"), in_bedrock])
+        if not (definitions := [each for each in offered if each["name"] == name]):
+            return False
+        if name == offer.forced and _names_a_schema(name) and not _may_have_called(name, body):
+            return True
+        return all(map(self._is_a_frameworks_own, definitions))
+
+    def _is_a_frameworks_own(self, definition: Json) -> bool:
+        name, description = definition["name"], str(definition.get("description"))
+        was_seen = self._seen_made.get((name, None)) or self._seen_made.get((name, description))
+        return was_seen or any(_fits(mark, definition) for mark in _MARKS)
 
 
-def remember(name: str, description: str | None = None) -> None:
-    """A hook has seen a framework make this tool as a handoff, or as a schema for output."""
-    _seen_made.add((name, description))
+def _names_a_schema(name: str) -> bool:
+    """Whether it is named like a type or like output, and not like an action."""
+    words = [word.lower() for word in _WORD.findall(name)]
+    is_like_one = (name[:1].isupper() and name.isalnum()) or not _OUTPUT_WORDS.isdisjoint(words)
+    return is_like_one and _ACTION_WORDS.isdisjoint(words)
 
 
-def is_control(name: str, forced: str | None, body: Json) -> bool:
-    """Whether a call is free. `forced` is the tool that the request makes the model call."""
-    in_bedrock = obj(body.get("toolConfig")).get("tools")
-    offered = _definitions([body.get("tools"), body.get("functions"), in_bedrock])
-    if not (definitions := [each for each in offered if each["name"] == name]):
-        return False
-    if name == forced and _NAMES_AN_OUTPUT.fullmatch(name):
+def _may_have_called(name: str, body: Json) -> bool:
+    """A schema's call ends the conversation. A tool's gets a result, and the loop goes on."""
+    if any(map(body.get, _STORED_CONVERSATION_FIELDS)):
         return True
-    return all(map(_is_a_frameworks_own, definitions))
-
-
-def _is_a_frameworks_own(definition: Json) -> bool:
-    name, description = definition["name"], str(definition.get("description"))
-    was_seen = (name, None) in _seen_made or (name, description) in _seen_made
-    return was_seen or any(_fits(mark, definition) for mark in _MARKS)
+    return f"'name': {name!r}" in repr([body.get(field) for field in _CONVERSATION_FIELDS])
 
 
 def _fits(mark: _Mark, definition: Json) -> bool:
     return bool(
-        mark.framework in sys.modules
-        and re.fullmatch(mark.name, definition["name"])
+        re.fullmatch(mark.name, definition["name"])
         and re.search(mark.says, str(definition.get("description")))
-        and (mark.takes is None or set(mark.takes) == _parameters(definition))
+        and (mark.takes is None or _parameters(definition) <= set(mark.takes.split()))
     )
 
 

@@ -16,7 +16,7 @@ from outlay.modes import Mode
 from outlay.protocol import ChargeTool, Rules, new_id
 from outlay.scopes.path import ScopePath
 from outlay.tools.charges import Charge, Unclaimed, charge_message
-from outlay.tools.control import is_control
+from outlay.tools.control import ControlTools
 from outlay.tools.keys import digest
 from outlay.tools.known import TABLE_SIZE, KnownTools, Tool
 
@@ -26,8 +26,11 @@ _MAX_WITHHELD = 64
 
 
 class Gate:
-    def __init__(self, client: Client, known: KnownTools, unclaimed: Unclaimed) -> None:
-        self._client, self._known, self._unclaimed = client, known, unclaimed
+    def __init__(
+        self, client: Client, known: KnownTools, control: ControlTools, unclaimed: Unclaimed
+    ) -> None:
+        self._client, self._unclaimed = client, unclaimed
+        self._known, self._control = known, control
         # By run, the hash of each request whose reply was withheld, with the calls that were in it.
         self._withheld = BoundedTable[deque[tuple[int, list[ToolCall]]]](TABLE_SIZE)
 
@@ -93,7 +96,7 @@ class Gate:
         effect = known.effect_of(tool, rules)
         if effect == "read" or name in known.dispatched_by_framework():
             return None
-        if not (effect or in_layer) and is_control(name, offer.forced, offer.body):
+        if not (effect or in_layer) and self._control.includes(name, offer):
             return None
         key = digest(path.run_id, name, call.id or new_id())
         if in_layer or name in offer.names or UNLISTED_TOOLS in offer.names:

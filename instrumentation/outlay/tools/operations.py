@@ -17,6 +17,7 @@ from outlay.scopes.path import ScopePath
 from outlay.scopes.process import Scopes
 from outlay.tools import notices
 from outlay.tools.charges import Charge, Unclaimed, charge_message, refund
+from outlay.tools.control import ControlTools
 from outlay.tools.gate import Gate
 from outlay.tools.keys import KEY_PARAMETER, key_for
 from outlay.tools.known import TABLE_SIZE, KnownTools, Registry, Tool
@@ -89,11 +90,13 @@ class Paused(Exception):
 class Tools:
     """The tool calls of one process."""
 
-    def __init__(self, scopes: Scopes, tracer: Tracer, declared: Registry) -> None:
+    def __init__(
+        self, scopes: Scopes, tracer: Tracer, declared: Registry, control: ControlTools
+    ) -> None:
         self.scopes, self.client, self.tracer = scopes, scopes.client, tracer
         self.known = KnownTools(declared)
         self.unclaimed = Unclaimed(self.client)
-        self.gate = Gate(self.client, self.known, self.unclaimed)
+        self.gate = Gate(self.client, self.known, control, self.unclaimed)
         # A task that a tool starts keeps its key, but only the call itself covers other layers.
         self._latest = ContextVar[Operation | None]("outlay_operation", default=None)
         self._running = CallVariable[Operation]("outlay_running_operation")

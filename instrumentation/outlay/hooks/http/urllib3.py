@@ -1,5 +1,6 @@
 """urllib3, which carries whatever is sent with requests, and whose responses botocore uses too."""
 
+import io
 import json
 import re
 import sys
@@ -105,8 +106,19 @@ class Urllib3Attempt(HookedAttempt):
         return response.status, response.headers
 
     async def read(self, response: Any) -> bytes:
-        content: bytes = response.data
+        is_read = self._options.get("preload_content", True)
+        content: bytes = response.data if is_read else response.read(decode_content=True)
         return content
+
+    async def peek(self, response: Any) -> tuple[Any, bytes]:
+        content = await self.read(response)
+        if self._options.get("preload_content", True):
+            return response, content
+        headers = response.headers.copy()
+        for name in ("content-encoding", "content-length", "transfer-encoding"):
+            headers.discard(name)
+        head = {"status": response.status, "reason": response.reason, "headers": headers}
+        return type(response)(io.BytesIO(content), **head, preload_content=False), content
 
     async def watch(self, response: Any, reader: ReplyReader) -> Any:
         if self._options.get("preload_content", True):

@@ -4,7 +4,7 @@ from types import ModuleType
 from typing import Any
 
 from outlay.hooks.patching import Patcher
-from outlay.tools import control
+from outlay.runtime import runtime
 
 
 def install_llama_index(patcher: Patcher, module: ModuleType) -> None:
@@ -23,7 +23,7 @@ def install_strands(patcher: Patcher, module: ModuleType) -> None:
 
 def _make_output_tool(original: Any, /, *args: Any, **kwargs: Any) -> Any:
     tool = original(*args, **kwargs)
-    control.remember(tool.metadata.name)
+    runtime.control_tools.remember(tool.metadata.name)
     return tool
 
 
@@ -31,11 +31,11 @@ def _make_function_tool(original: Any, tool: Any, /, func: Any, *args: Any, **kw
     original(tool, func, *args, **kwargs)
     if getattr(func, "__module__", None) == "autogen_agentchat.base._handoff":
         # An agent named `savings` must not make another agent's `transfer_to_savings` free.
-        control.remember(tool.name, tool.description)
+        runtime.control_tools.remember(tool.name, tool.description)
 
 
 def _ask_for_output(
     original: Any, agent: Any, /, output_model: Any, *args: Any, **kwargs: Any
 ) -> Any:
-    control.remember(getattr(output_model, "__name__", ""))
+    runtime.control_tools.remember(getattr(output_model, "__name__", ""))
     return original(agent, output_model, *args, **kwargs)

@@ -9,7 +9,7 @@ from outlay.hooks.patching import Patcher
 from outlay.hooks.sdks.copies import wrap_every_copy
 from outlay.hooks.sdks.refusals import carrying, unwrapping
 from outlay.modes import ASYNC, BLOCKING, Mode, in_mode
-from outlay.tools import control
+from outlay.runtime import runtime
 
 _LOOPS = {
     "retry_sync": BLOCKING,
@@ -30,7 +30,7 @@ async def _loop(
     mode: Mode, original: Any, /, func: Any, response_model: Any, *args: Any, **kwargs: Any
 ) -> Any:
     for name in _tool_names(response_model):
-        control.remember(name)
+        runtime.control_tools.remember(name)
     with unwrapping(Exception):  # for a model call that a validator makes
         ask = carrying(mode, func)
         return await above_retries(mode, original, ask, response_model, *args, **kwargs)

@@ -14,7 +14,7 @@ from typing import Any
 
 import wrapt
 
-from outlay.hooks.frameworks.pydantic_ai_results import begin_step, show_count
+from outlay.hooks.frameworks.pydantic_ai.results import begin_step, show_count
 from outlay.hooks.patching import Patcher, require
 from outlay.modes import ASYNC
 from outlay.protocol import Effect

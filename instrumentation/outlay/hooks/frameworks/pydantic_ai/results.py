@@ -44,7 +44,7 @@ def install(patcher: Patcher, manager: Any) -> None:
 
 
 @contextmanager
-def results_of_run(state: Any) -> Iterator[None]:
+def of_run(state: Any) -> Iterator[None]:
     run = _Run()
     try:
         with _at(run):

@@ -10,7 +10,7 @@ from importlib import import_module
 from types import ModuleType
 from typing import Any
 
-from outlay.hooks.frameworks.openai_agents_conversations import Conversation
+from outlay.hooks.frameworks.openai_agents.conversations import Conversation
 from outlay.hooks.frameworks.stopped import HeldError, is_outlays
 from outlay.hooks.patching import Patcher, require
 
@@ -78,7 +78,7 @@ current_results = ContextVar[Results | None]("outlay_agents_results", default=No
 
 
 @asynccontextmanager
-async def results_of_run(conversation_id: str | None) -> AsyncIterator[None]:
+async def of_run(conversation_id: str | None) -> AsyncIterator[None]:
     token = current_results.set(results := Results(conversation_id))
     try:
         async with results.stopping():

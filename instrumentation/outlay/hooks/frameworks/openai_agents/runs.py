@@ -7,9 +7,8 @@ from importlib import import_module
 from types import ModuleType
 from typing import Any
 
-from outlay.hooks.frameworks import openai_agents_results, openai_agents_tools
 from outlay.hooks.frameworks.agents import agent_scope, open_agent
-from outlay.hooks.frameworks.openai_agents_results import current_results, results_of_run
+from outlay.hooks.frameworks.openai_agents import results, tools
 from outlay.hooks.patching import Patcher, require
 from outlay.modes import ASYNC
 from outlay.runtime import runtime
@@ -27,12 +26,12 @@ def install(patcher: Patcher, agents: ModuleType) -> None:
     require(agents, "Runner")
     run, loop = import_module("agents.run"), import_module(_LOOP)
     _install_scopes(patcher, run, loop)
-    openai_agents_tools.install(patcher, agents, loop)
-    openai_agents_results.install(patcher, agents)
+    tools.install(patcher, agents, loop)
+    results.install(patcher, agents)
 
 
 def install_mcp(patcher: Patcher, module: ModuleType) -> None:
-    hook = openai_agents_tools.from_mcp_tool
+    hook = tools.from_mcp_tool
     patcher.wrap(require(module, "MCPUtil"), "to_function_tool", hook, expects=["tool"])
 
 
@@ -109,7 +108,7 @@ async def _in_agents_scope(
     with opened, opened.inside(), runtime.tools.known.expecting():
         token = _handoffs.set(handoffs := _Handoffs(opened.path, name))
         try:
-            async with results_of_run(_conversation_id(options, state)):
+            async with results.of_run(_conversation_id(options, state)):
                 return await run()
         except BaseException as error:
             handoffs.opened.close(error)
@@ -144,10 +143,10 @@ async def _conversation(options: dict[str, Any], state: Any) -> object:
 
 async def _take_turn(original: Any, /, *args: Any, **kwargs: Any) -> Any:
     """Make one request to the model, and run its tools, in the scope of the agent now in charge."""
-    handoffs, results = _handoffs.get(), current_results.get()
-    if not (handoffs and results):  # The run began before the guard was on.
+    handoffs, of_run = _handoffs.get(), results.current_results.get()
+    if not (handoffs and of_run):  # The run began before the guard was on.
         return await original(*args, **kwargs)
     given = signature(original).bind(*args, **kwargs).arguments if args else kwargs
     agent = given["bindings"].public_agent if "bindings" in given else given["agent"]
     with Inside(handoffs.switch_to(agent.name)):
-        return await results.take_turn(partial(original, *args, **kwargs), agent, given)
+        return await of_run.take_turn(partial(original, *args, **kwargs), agent, given)

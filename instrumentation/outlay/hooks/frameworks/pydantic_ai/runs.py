@@ -14,9 +14,9 @@ from typing import Any
 import wrapt
 
 from outlay.hooks.context.tasks import inside_callers_block
-from outlay.hooks.frameworks import pydantic_ai_results
 from outlay.hooks.frameworks.agents import explanation, open_agent
-from outlay.hooks.frameworks.pydantic_ai_tools import fail_without_retry
+from outlay.hooks.frameworks.pydantic_ai import results
+from outlay.hooks.frameworks.pydantic_ai.tools import fail_without_retry
 from outlay.hooks.patching import Patcher, require
 from outlay.modes import ASYNC
 from outlay.runtime import runtime
@@ -35,7 +35,7 @@ def install(patcher: Patcher, _: ModuleType) -> None:
         require(_agent_graph, "GraphAgentState", expects=("conversation_id",))
         patcher.wrap(_agent_graph, "resolve_conversation_id", _note_given_id, expects=("explicit",))
     patcher.wrap(toolsets.CombinedToolset, "call_tool", _call_tool, expects=("tool",))
-    pydantic_ai_results.install(patcher, require(agent, "ToolManager"))
+    results.install(patcher, require(agent, "ToolManager"))
 
 
 def _build_graph(original: Any, /, name: str | None, *args: Any, **kwargs: Any) -> Any:
@@ -62,7 +62,7 @@ class _ScopedGraph(wrapt.ObjectProxy):  # type: ignore[type-arg]
             opened,
             inside_callers_block(opened.path),
             runtime.tools.known.expecting(),
-            pydantic_ai_results.results_of_run(kwargs.get("state")),
+            results.of_run(kwargs.get("state")),
         ):
             async with self.__wrapped__.iter(*args, **kwargs) as run:
                 yield run

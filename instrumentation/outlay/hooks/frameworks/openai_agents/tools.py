@@ -13,7 +13,7 @@ from types import ModuleType
 from typing import Any
 
 from outlay.hooks.frameworks.agents import explanation
-from outlay.hooks.frameworks.openai_agents_results import current_results
+from outlay.hooks.frameworks.openai_agents.results import current_results
 from outlay.hooks.frameworks.stopped import STOPPED, is_outlays
 from outlay.hooks.patching import Patcher, require
 from outlay.modes import ASYNC

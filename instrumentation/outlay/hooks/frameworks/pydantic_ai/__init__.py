@@ -1,0 +1,1 @@
+"""pydantic-ai: scopes for its runs, charges for its tools, and the results that it stores."""
