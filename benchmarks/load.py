@@ -60,7 +60,8 @@ class Stream:
         return self
 
     def tell(self, *messages: bytes) -> None:
-        self._unsent += b"[%s]\n" % b",".join(messages)
+        entries = (b'"%d":%s' % entry for entry in enumerate(messages, self._unanswered))
+        self._unsent += b"{%s}\n" % b",".join(entries)
         self._unanswered += len(messages)
 
     async def ask(self, *messages: bytes) -> None:
@@ -68,7 +69,7 @@ class Stream:
         self._writer.write(self._unsent)
         self._unsent = b""
         while self._unanswered:
-            replies = json.loads(await self._reader.readline())
+            replies = json.loads(await self._reader.readline()).values()
             assert not any("error" in each or "refusal" in each for each in replies), replies
             self._unanswered -= len(replies)
 

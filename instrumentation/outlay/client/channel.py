@@ -110,16 +110,20 @@ class Channel:
         payload: bytes,
         undo: Callable[[], bytes] | None = None,
         timeout_s: float = inf,
+        is_busy: bool = False,
     ) -> Reply:
-        """If the caller gives up when the message may have arrived, `undo` is sent after it."""
+        """If the caller gives up when the message may have arrived, `undo` is sent after it.
+
+        An event loop that `is_busy` with other calls is not held up to read the reply.
+        """
         if self._outage.reason and self._outage.is_long():
             raise self._outage.error()
         message = _Message(next(self._ids), payload, awaited=True)
         try:
             self._unanswered[message.id] = message
-            # A green thread would let others run while it had the turn, and they might wait for it.
-            reads = (mode.blocking or self._answers_at_once) and not select_is_green()
-            self._take_turn(self._read_own_reply if reads else None, message)
+            self._take_turn()
+            if mode.blocking or (self._answers_at_once and not is_busy):
+                self._read_own_reply(message)
             return message.reply or await self._wait_for_reply(mode, message, timeout_s)
         except BaseException:
             self._unanswered.pop(message.id, None)
@@ -164,6 +168,16 @@ class Channel:
             connection.close()
         self._wakeup.set()
 
+    def _read_own_reply(self, message: _Message) -> None:
+        """Only a caller that is alone does this, since two would take each other's replies."""
+        for other in self._waiting():
+            if other.awaited and other is not message:
+                return
+        if (connection := self._connection) and not select_is_green():
+            while message.reply is None and connection.wait(_OWN_READ_MS):
+                if not self._take_turn(self._read):
+                    return
+
     async def _wait_for_reply(self, mode: Mode, message: _Message, timeout_s: float) -> Reply:
         started = monotonic()
         deadline = started + min(timeout_s, self._settings.timeout_s)
@@ -184,21 +198,26 @@ class Channel:
 
     # Turns on the connection
 
-    def _take_turn(self, then: Callable[..., None] | None = None, *arguments: Any) -> None:
-        """Send what is due, and `then` use the connection. If it is in use, its user sends."""
-        connection, self._needs_turn = self._connection, True
+    def _take_turn(self, then: Callable[[Connection], None] | None = None) -> bool:
+        """Send what is due, and `then` use the connection. Neither step ever waits.
+
+        Returns false if the connection is lost, or is in use. Its user then does the sending.
+        """
+        connection, self._needs_turn, had_turn = self._connection, True, False
         try:
             while connection and self._needs_turn and _popped(connection.turn):
-                self._needs_turn = False
+                self._needs_turn, had_turn = False, True
                 self._send_due(connection)
                 if then:
-                    then(connection, *arguments)
+                    then(connection)
                 connection.turn.append(True)
         except BaseException as error:
             # Nobody can tell how much was sent or read.
             self._drop(connection)
             if not _is_lost_connection(error):
                 raise
+            return False
+        return had_turn
 
     def _send_due(self, connection: Connection) -> None:
         in_flight, may_retry = connection.in_flight, monotonic() >= self._outage.retry_at
@@ -218,10 +237,6 @@ class Channel:
                 at_once |= message.awaited
         if entries:
             connection.send(b"{%s}" % b",".join(entries), at_once)
-
-    def _read_own_reply(self, connection: Connection, message: _Message) -> None:
-        while message.reply is None and connection.wait(_OWN_READ_MS):
-            self._read(connection)
 
     def _read(self, connection: Connection) -> None:
         for frame in connection.receive():

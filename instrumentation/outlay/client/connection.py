@@ -83,6 +83,7 @@ class Connection:
 
 
 def select_is_green() -> bool:
+    """If so, green threads must not `wait`, since eventlet lets only one wait on a socket."""
     return not isinstance(select.select, BuiltinFunctionType)
 
 

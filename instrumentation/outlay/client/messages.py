@@ -33,6 +33,7 @@ log = logging.getLogger("outlay")
 _to_json = json.JSONEncoder(separators=(",", ":"), ensure_ascii=False, check_circular=False).encode
 
 _BRIEF_WAIT_S = 1.0
+_MANY_CALLS = 4
 # The message that takes back each kind of charge.
 _UNDO = {"reserve": "release", "charge_tool": "refund_tool"}
 # What applies while failing open, before the sidecar has ever answered.
@@ -205,7 +206,8 @@ class Client:
         channel, undo = self.start(), None
         if message["op"] == "reserve" or message["op"] == "charge_tool":
             undo = partial(encode, {"op": _UNDO[message["op"]], "id": message["id"]})
-        reply = await channel.ask(mode, self._payload(message, context), undo)
+        is_busy = len(self.leases) >= _MANY_CALLS
+        reply = await channel.ask(mode, self._payload(message, context), undo, is_busy=is_busy)
         if "error" in reply:
             raise ConfigError(reply["message"]) from None
         if "decision" in reply and reply.get("rules_version") not in (None, self._rules_version):
