@@ -253,3 +253,10 @@ def test_a_parent_graphs_tool_node_refuses_what_its_subgraph_asked_for(guarded, 
     answers = graph.compile().invoke({"messages": ["Go."]})["messages"][2:]
     assert sorted(answer.status for answer in answers) == 2 * ["error"] + 3 * ["success"]
     assert (len(shop.sent), tool_spend(handle)) == (3, (3, 0))
+
+
+def test_each_of_hundreds_of_calls_in_one_reply_is_charged_once(guarded, provider):
+    handle, shop = guarded(TOOLS, max_writes=300), Shop()
+    plan(provider, [[email(number) for number in range(302)]])
+    chat(provider, shop.tools, dispatch=outlay.dispatcher(shop.tools))
+    assert (len(shop.sent), len(refusals(provider)), tool_spend(handle)) == (300, 2, (300, 0))

@@ -13,11 +13,11 @@ from outlay.formats.memory import BoundedTable
 from outlay.modes import Mode
 from outlay.protocol import MAX_ID_LENGTH, ChargeTool, Decision, Effect, new_id
 from outlay.scopes.path import ScopePath
-from outlay.tools.known import TABLE_SIZE
 
 log = logging.getLogger("outlay")
 
-_MAX_PER_RUN = 256
+_MAX_PER_RUN = 4096
+_CHARGE_BYTES = 1024
 # Loops run side by side, so a call that was delivered this recently may be about to be claimed.
 _CLAIM_S = 2.0
 
@@ -59,7 +59,7 @@ class Charge:
 class Unclaimed:
     def __init__(self, client: Client) -> None:
         self._client = client
-        self._by_run = BoundedTable[deque[Charge]](TABLE_SIZE)
+        self._by_run = BoundedTable[deque[Charge]](16 << 20)
         self._past_cap: list[Charge] = []  # of the whole process, in the order that they came
 
     def clear(self) -> None:
@@ -68,8 +68,8 @@ class Unclaimed:
 
     def deliver(self, charge: Charge) -> None:
         charges = self._by_run.get(charge.path.run_id) or deque(maxlen=_MAX_PER_RUN)
-        self._by_run.put(charge.path.run_id, charges)
         charges.append(charge)
+        self._by_run.put(charge.path.run_id, charges, len(charges) * _CHARGE_BYTES)
         charge.is_delivered = True
 
     def claim(self, path: ScopePath, name: str, call_id: str | None) -> Charge | None:
@@ -104,8 +104,12 @@ class Unclaimed:
 
     def note_request(self, run_id: str, offer: Offer) -> None:
         """A request that names a call carries its result, so the loop has dealt with that call."""
-        charges = self._in_run(run_id)
-        if waiting := [each for each in charges if each.has_layer and not each.is_answered]:
+        charges = self._by_run.get(run_id) or deque()
+        # With no layer of its name, a charge is kept only in case one is made as the call runs.
+        with suppress(IndexError):
+            while not charges[0].has_layer and charges[0].is_overdue:
+                charges.popleft()
+        if waiting := [each for each in list(charges) if each.has_layer and not each.is_answered]:
             text = repr(offer.body)
             for charge in waiting:
                 charge.is_answered = charge.call.id in text
