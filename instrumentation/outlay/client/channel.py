@@ -207,7 +207,8 @@ class Channel:
         try:
             while connection and self._needs_turn and _popped(connection.turn):
                 self._needs_turn, had_turn = False, True
-                self._send_due(connection)
+                if not connection.in_flight.issuperset(self._unanswered):
+                    self._send_due(connection)
                 if then:
                     then(connection)
                 connection.turn.append(True)

@@ -23,6 +23,8 @@ _BUDGET_FIELDS = (
     "reasoning_effort",
 )
 _SHORTEST_FIELDS = ("min_tokens", "min_completion_tokens")
+_FIELDS_WITH_A_FLOOR = frozenset({"reasoning", "thinking", *_BUDGET_FIELDS, *_SHORTEST_FIELDS})
+_HOSTS_WITH_A_MINIMUM = ("openrouter.ai", "perplexity.ai")
 
 
 def is_openai_itself(request: Request) -> bool:
@@ -55,17 +57,15 @@ def limit_field_to_add(request: Request) -> str:
 def lowest_limit(request: Request, at_least: int = 1) -> int | None:
     """The lowest output limit that the host accepts with this request, if it accepts any."""
     body = request.body
+    has_minimum = is_openai_itself(request) or request.host.endswith(_HOSTS_WITH_A_MINIMUM)
+    lowest = OPENAI_LOWEST_LIMIT if has_minimum else at_least
+    if body.keys().isdisjoint(_FIELDS_WITH_A_FLOOR) and not request.model.endswith(":thinking"):
+        return lowest
     shortest = [body.get(name) for name in _SHORTEST_FIELDS]
     if -1 in shortest:
         return None  # Cerebras then writes as much as it can
-    has_minimum = is_openai_itself(request) or request.host.endswith(
-        ("openrouter.ai", "perplexity.ai")
-    )
-    return max(
-        OPENAI_LOWEST_LIMIT if has_minimum else at_least,
-        _reasoning_budget(body, request.model) + 1,
-        *(limit(tokens) or 0 for tokens in shortest),
-    )
+    floors = (limit(tokens) or 0 for tokens in shortest)
+    return max(lowest, _reasoning_budget(body, request.model) + 1, *floors)
 
 
 def _reasoning_budget(body: Json, model: str) -> int:
