@@ -16,6 +16,7 @@ BROKEN_FROM = {
     "urllib3==1.26": (3, 12),
     "pydantic<2.12": (3, 14),
     "langchain<1": (3, 14),
+    "instructor==1.7.9": (3, 14),
 }
 
 
