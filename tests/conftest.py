@@ -84,6 +84,7 @@ def guarded(sidecar, monkeypatch):
 
     yield start
     runtime.reset()
+    runtime.memory.takes_additions.clear()  # a later test's provider may get the same port
     hooks.deactivate()
 
 

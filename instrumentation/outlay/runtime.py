@@ -36,6 +36,7 @@ class Runtime:
         """Finish with the sidecar and the run. The next call reads the environment anew."""
         self._finish()
         self.client.close()
+        self.tracer.end_stopped()
         process_run.forget()
         self._build()
 
