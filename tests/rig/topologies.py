@@ -83,7 +83,8 @@ class Cluster:
     """Three Valkey primaries, each with `replicas` replicas."""
 
     def __init__(self, folder, replicas=0):
-        bus_ports = [str(free_port()) for _ in range(3 * (1 + replicas))]
+        # Each is chosen just before its server starts, or something else could take it meanwhile.
+        bus_ports = (str(free_port()) for _ in range(3 * (1 + replicas)))
         options = ("--cluster-enabled", "yes", "--cluster-node-timeout", "3000")
         options += ("--repl-diskless-sync-delay", "0")
         self.servers = [
