@@ -33,11 +33,13 @@ class BoundedTable(Generic[Value]):
         size += ENTRY_BYTES
         if size > self._capacity_bytes:
             return
-        self.pop(key)
         self.pop(replaces)
-        self.used_bytes = size + (self.used_bytes if self._entries else 0)
+        # An entry is overwritten in place, so that another thread never finds it missing.
+        _, old_size = self._entries.get(key, (None, 0))
+        self.used_bytes = size + (self.used_bytes - old_size if self._entries else 0)
         self._entries[key] = value, size
         with suppress(KeyError):
+            self._entries.move_to_end(key)
             while self.used_bytes > self._capacity_bytes:
                 _, (_, freed) = self._entries.popitem(last=False)
                 self.used_bytes -= freed
