@@ -10,21 +10,16 @@ import pytest
 from tests.formats.clients import anthropic_client, bedrock_client, google_client, openai_client
 from tests.formats.exchanges import assistant, text, user
 from tests.rig.provider import Answer
+from tests.sdks import ways
+from tests.sdks.ways import SCHEMA
 
 # A reply of the greatest length costs $8, so a cap of $2 lowers every limit.
-POLICY = """
-models:
-  house: &house
-    usd_per_mtok: {input: 1, output: 1000}
-    context_window: 100000
-    max_output_tokens: 8192
-  anthropic.claude-house: *house
+POLICY = f"""{ways.POLICY}
   amazon.nova-house: *house
   mistral.house: *house
   cohere.house: *house
-tools: {write: [pay]}
+tools: {{write: [pay]}}
 """
-SCHEMA = {"type": "object", "properties": {}}
 # The fields that ask for usage, or hold an output limit.
 MAY_CHANGE = {
     *("stream_options", "max_tokens", "max_output_tokens"),

@@ -6,6 +6,7 @@ from outlay.money import format_usd
 from outlay_sidecar.cli.output import say
 from outlay_sidecar.reports import formatting
 from outlay_sidecar.schema.commands import command_with_id, grant_command
+from outlay_sidecar.schema.wording import with_noun
 
 _ENDINGS = {
     "ok": "finished",
@@ -42,7 +43,7 @@ def report_spend(run: dict[str, Any], refusals: int, waits: int) -> None:
     if counts := formatting.amounts(run["spent"] | {"cost_nanos": 0, "turns": 0}):
         lines.append(counts)
     if refusals or waits:
-        lines.append(f"{_counted(refusals, 'refusal')}, {_counted(waits, 'wait')} for room")
+        lines.append(f"{with_noun(refusals, 'refusal')}, {with_noun(waits, 'wait')} for room")
     lines += formatting.caveats(run)
     say(*lines, f"Details: {command_with_id('show', run['id'])}")
     # Under a nested `outlay run`, the program connects only to the inner run.
@@ -52,10 +53,6 @@ def report_spend(run: dict[str, Any], refusals: int, waits: int) -> None:
             "Either the program made no model or tool call, or its calls were not guarded.",
             "Only Python is guarded, and not with -I, -E or -S, or with a cleared environment.",
         )
-
-
-def _counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def _cost_and_cap(run: dict[str, Any]) -> str:

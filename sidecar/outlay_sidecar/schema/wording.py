@@ -14,7 +14,11 @@ NOUNS = {
 
 def counted(measure: str, count: int) -> str:
     """A count with its noun, such as `3 model requests`."""
-    return f"{count:,} {NOUNS[measure]}{'' if count == 1 else 's'}"
+    return with_noun(count, NOUNS[measure])
+
+
+def with_noun(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def limit_name(name: str) -> str:
